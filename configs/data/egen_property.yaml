@@ -1,0 +1,19 @@
+defaults:
+  - egen_base
+  - _self_
+
+targets: ${globals.targets}
+dataset: null
+url: null
+labels: null
+id_key: null
+label_id_key: null
+weight_key: null
+units: null
+protocol: single
+max_conformers: 20
+train_conformers: 6
+rdkit_features: false
+strip_hydrogens: false
+n_conformers: 1
+conformer_seed: 0

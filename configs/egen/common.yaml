@@ -1,0 +1,19 @@
+# @package _global_
+# What all of this package's experiments share.
+seed: 0
+print_config: false
+matmul_precision: null
+
+globals:
+  minutes: 10
+  lr: 5e-3
+  compile: auto
+  init_from: null
+  # Range of the radial basis and, on the radius graph, of the envelope
+  cutoff: ${egen.reach:${graph.base},${graph.power},${graph.cutoff}}
+
+trainer:
+  accelerator: ${egen.cuda_or:cuda,cpu}  # Apple's GPUs lack the float64 that baselines are added in
+  gradient_clip_val: 1.0
+  use_distributed_sampler: false
+  enable_model_summary: false

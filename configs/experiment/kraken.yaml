@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - property
+  - /egen/marcel
+  - _self_
+
+run:
+  experiment: kraken
+
+globals:
+  targets: [sterimol_B5, sterimol_L, sterimol_burB5, sterimol_burL]
+
+data:
+  dataset: kraken

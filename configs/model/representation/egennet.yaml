@@ -1,0 +1,18 @@
+# @package _global_
+model:
+  representation:
+    _target_: schnetpack_egen.EGenNet
+    n_atom_basis: 64
+    n_interactions: 4
+    rdkit_features: ${oc.select:data.rdkit_features,false}
+    message_scale: 0.3
+    radial_basis:
+      _target_: schnetpack.nn.GaussianRBF
+      n_rbf: 16
+      cutoff: ${globals.cutoff}
+    cutoff_fn:  # applied on the radius graph only
+      _target_: schnetpack.nn.CosineCutoff
+      cutoff: ${globals.cutoff}
+
+globals:
+  preferred_graph: ${oc.select:globals.sparse_graph,radius}

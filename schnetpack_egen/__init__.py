@@ -1,0 +1,41 @@
+"""EGenNet for SchNetPack: vector message passing on very sparse graphs."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `spkegen --help` and the file readers start without torch.
+_PUBLIC = {
+    "AddBaseline": "nn.baseline",
+    "AtomFeatureEmbedding": "nn.embedding",
+    "Derivatives": "nn.derivatives",
+    "EGenCalculator": "inference.calculator",
+    "EGenModel": "model",
+    "EGenNet": "nn.egennet",
+    "EGenNetPlus": "nn.egennet_plus",
+    "EnergyReadout": "nn.readout",
+    "GraphNeighborList": "graphs.transform",
+    "InputError": "errors",
+    "NoEnvelope": "nn.embedding",
+    "PooledReadout": "nn.readout",
+    "evaluate": "inference.evaluation",
+    "load_run": "inference.loading",
+    "predict": "inference.prediction",
+}
+__all__ = [*_PUBLIC]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def restore(name: str, version: int, arguments: dict[str, Any], state: dict[str, Any], training: bool) -> Any:
+    """Rebuild a stored module. Saved models name this function, so it never moves or changes signature."""
+    return import_module(f"{__name__}.pickling").rebuild(name, version, arguments, state, training)

@@ -1,0 +1,80 @@
+"""What RDKit knows about a molecule: bonds, atom features and scaffold."""
+
+import numpy as np
+from rdkit import Chem, rdBase
+from rdkit.Chem import rdDetermineBonds
+
+from schnetpack_egen import keys
+from schnetpack_egen.data.records import ReadOptions, Record
+
+BOND_TYPES = {"SINGLE": 1, "DOUBLE": 2, "TRIPLE": 3, "AROMATIC": 4}
+HYBRIDIZATIONS = {"SP": 1, "SP2": 2, "SP3": 3, "SP3D": 4, "SP3D2": 5}
+# An unusual valence, as in a carborane or an uncharged ammonium, does not make a geometry wrong.
+LENIENT = Chem.SANITIZE_ALL ^ Chem.SANITIZE_PROPERTIES ^ Chem.SANITIZE_CLEANUP_ORGANOMETALLICS
+
+
+def atomic_numbers(mol: Chem.Mol) -> np.ndarray:
+    return np.array([mol.GetAtomWithIdx(n).GetAtomicNum() for n in range(mol.GetNumAtoms())], np.int64)
+
+
+def add_chemistry(record: Record, mol: Chem.Mol, options: ReadOptions) -> Record:
+    """Fill in what `options` asks for. `mol` need not be sanitised."""
+    if 1 not in record.numbers:
+        mol.UpdatePropertyCache(strict=False)
+        record.lacks_hydrogens = any(atom.GetTotalNumHs() for atom in mol.GetAtoms())
+    if options.chemistry or options.scaffolds:
+        mol.UpdatePropertyCache(strict=False)
+        Chem.GetSymmSSSR(mol)
+        with rdBase.BlockLogs():
+            Chem.SanitizeMol(mol, LENIENT, catchErrors=True)
+        Chem.GetSymmSSSR(mol)
+    if options.chemistry:
+        bonds = [
+            (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), BOND_TYPES.get(bond.GetBondType().name, 5))
+            for bond in mol.GetBonds()
+        ]
+        record.bonds = np.array(bonds, np.int32).reshape(-1, 3)
+        features = np.array([_atom_features(atom, mol.GetRingInfo()) for atom in mol.GetAtoms()])
+        record.features = features.clip(0, np.array(keys.ATOM_FEATURE_SIZES) - 1).astype(np.uint8)
+    if options.scaffolds:
+        record.scaffold = _scaffold(mol)
+    return record
+
+
+def _atom_features(atom: Chem.Atom, rings: Chem.RingInfo) -> tuple[int, ...]:
+    hydrogens = atom.GetTotalNumHs(includeNeighbors=True)
+    return (
+        atom.GetTotalDegree(),
+        atom.GetFormalCharge() + 2,
+        hydrogens,
+        HYBRIDIZATIONS.get(atom.GetHybridization().name, 0) if atom.GetAtomicNum() > 1 else 0,
+        atom.GetIsAromatic(),
+        rings.MinAtomRingSize(atom.GetIdx()) - 2,
+        atom.GetNumRadicalElectrons(),
+    )
+
+
+def _scaffold(mol: Chem.Mol) -> str:
+    """The Bemis-Murcko framework (rings and their linkers) by elements and connections alone.
+
+    Without bond orders it is the same for an SDF record and an XYZ frame. Empty if there is no ring.
+    """
+    framework = Chem.RWMol()
+    for atom in mol.GetAtoms():
+        framework.AddAtom(Chem.Atom(atom.GetAtomicNum()))
+    for bond in mol.GetBonds():
+        framework.AddBond(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), Chem.BondType.SINGLE)
+    while ends := [atom.GetIdx() for atom in framework.GetAtoms() if atom.GetDegree() < 2]:
+        for index in reversed(ends):
+            framework.RemoveAtom(index)
+    return Chem.MolToSmiles(framework)
+
+
+def scaffold_from_geometry(record: Record) -> str:
+    mol, conformer = Chem.RWMol(), Chem.Conformer(len(record.numbers))
+    for number in record.numbers:
+        mol.AddAtom(Chem.Atom(int(number)))
+    conformer.SetPositions(np.ascontiguousarray(record.positions))
+    mol.AddConformer(conformer)
+    rdDetermineBonds.DetermineConnectivity(mol)
+    return _scaffold(mol)

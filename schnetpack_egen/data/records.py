@@ -1,0 +1,112 @@
+"""What readers are asked for and what they give."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+from schnetpack_egen.errors import InputError
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    id_key: str | None = None  # tag or column with the molecule's name, or "filename"
+    chemistry: bool = False  # read bonds and RDKit features
+    scaffolds: bool = False
+    n_conformers: int = 1  # per SMILES
+    conformer_seed: int = 0
+    columns: tuple[str, ...] = ()  # names that help to find a table's header
+
+
+@dataclass
+class Record:
+    """One structure."""
+
+    where: str  # file and record, for messages
+    name: str
+    numbers: np.ndarray
+    positions: np.ndarray
+    tags: dict[str, Any] = field(default_factory=dict)
+    cell: np.ndarray = field(default_factory=lambda: np.zeros((3, 3)))
+    pbc: np.ndarray = field(default_factory=lambda: np.zeros(3, bool))
+    bonds: np.ndarray | None = None  # rows of (atom, atom, type)
+    features: np.ndarray | None = None
+    scaffold: str | None = None
+    lacks_hydrogens: bool = False  # the bonds imply hydrogens, but the structure has none
+    part: int = 0  # place in a sample of several molecules
+    log_weight: float | None = None  # of this conformer in its ensemble, up to a constant
+    units: dict[str, str] = field(default_factory=dict)  # as the file states them
+
+    def to_atoms(self) -> Atoms:
+        return Atoms(numbers=self.numbers, positions=self.positions, cell=self.cell, pbc=self.pbc)
+
+
+@dataclass(frozen=True)
+class BadRecord:
+    where: str
+    cause: str
+    name: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.where}{f' ({self.name})' if self.name else ''}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of a table."""
+
+    where: str
+    tags: dict[str, Any]
+
+
+type Records = Iterator[Record | BadRecord]
+
+
+@dataclass
+class Source:
+    """A stream of structures and, if there is one, a table with a row for each molecule."""
+
+    name: str
+    records: Records
+    table: dict[str, Row] | None = None
+    n_parts: int = 1
+    is_benchmark: bool = False  # names are trusted, conformers have labels, and the table has spare rows
+    units: dict[str, str] = field(default_factory=dict)
+
+
+def attempt(where: str, name: str | None, read: Callable[..., Record], *arguments: Any) -> Record | BadRecord:
+    try:
+        return read(*arguments)
+    except InputError as error:
+        return BadRecord(where, str(error), name)
+
+
+def find_key(wanted: str, names: Iterable[str]) -> str | None:
+    """`wanted` among `names`, in another letter case if that is unambiguous."""
+    alike = [name for name in names if name.casefold() == wanted.casefold()]
+    if wanted in alike:
+        return wanted
+    if len(alike) > 1:
+        raise InputError(f"{wanted!r} could mean any of {', '.join(alike)}")
+    return alike[0] if alike else None
+
+
+def lookup(tags: dict[str, Any], wanted: str) -> Any:
+    """The tag's value, or None."""
+    if wanted in tags:
+        return tags[wanted]
+    key = find_key(wanted, tags)
+    return None if key is None else tags[key]
+
+
+def chosen_name(tags: dict[str, Any], options: ReadOptions, stem: str, default: str) -> str:
+    if options.id_key is None:
+        return default
+    if options.id_key == "filename":
+        return stem
+    value = lookup(tags, options.id_key)
+    if value is None or not str(value).strip():
+        raise InputError(f"no id under {options.id_key!r}; the names here are {', '.join(tags) or 'none'}")
+    return str(value).strip()

@@ -1,0 +1,171 @@
+"""A prepared data set: a folder with the database, and the same structures and labels as arrays."""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from schnetpack_egen.data import database
+from schnetpack_egen.data.columns import ColumnWriter, read_columns, starts_of
+from schnetpack_egen.data.intake import Entry, Intake
+from schnetpack_egen.data.records import Source
+from schnetpack_egen.errors import InputError
+from schnetpack_egen.graphs.edges import ranges
+
+LAYOUT = 1  # part of every cache key; raise it when the arrays or the way they are read change
+ATOMS_PER_CHUNK = 100_000
+
+
+def write_store(folder: Path, intake: Intake, source: Source, test: Source | None, with_database: bool) -> None:
+    def entries() -> Iterator[Entry]:
+        yield from intake.entries(source)
+        if test is not None:
+            yield from intake.entries(test, role="test")
+        intake.check_table_is_used(source)
+
+    settings, columns = intake.settings, ColumnWriter(folder)
+    with (folder / "origins.txt").open("w", encoding="utf-8") as origins:
+        for chunk in _chunks(tqdm(entries(), "Reading", unit=" structures", delay=1)):
+            _append(columns, chunk)
+            origins.writelines(f"{entry.record.where} ({entry.record.name})\n" for entry in chunk)
+            if with_database:
+                database.write_entries(folder / "structures.db", chunk, settings.targets)
+    columns.close()
+    units = database.FORCE_UNITS if settings.force_keys else {t: intake.units.get(t, "") for t in settings.targets}
+    if with_database:
+        database.write_units(folder / "structures.db", units)
+    molecules = intake.molecules
+    summary = {
+        "targets": settings.targets,
+        "units": units,
+        "n_parts": intake.n_parts,
+        "ids": [molecule.name for molecule in molecules],
+        "roles": [molecule.role for molecule in molecules],
+        "scaffolds": [molecule.scaffold for molecule in molecules],
+        "skipped": [str(bad) for bad in intake.skipped],
+    }
+    (folder / "summary.json").write_text(json.dumps(summary))
+
+
+def _chunks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    chunk, n_atoms = [], 0
+    for entry in entries:
+        entry.record.tags = {}  # read by now, and most of a record's size
+        chunk.append(entry)
+        n_atoms += len(entry.record.numbers)
+        if n_atoms >= ATOMS_PER_CHUNK:
+            yield chunk
+            chunk, n_atoms = [], 0
+    if chunk:
+        yield chunk
+
+
+def _append(columns: ColumnWriter, chunk: list[Entry]) -> None:
+    records, labels = [entry.record for entry in chunk], [entry.labels for entry in chunk]
+    per_structure: dict[str, tuple[list, str]] = {
+        "n_atoms": ([len(record.numbers) for record in records], "i8"),
+        "cell": ([record.cell for record in records], "f8"),
+        "pbc": ([record.pbc for record in records], "?"),
+        "part": ([record.part for record in records], "u1"),
+        "molecule": ([entry.molecule for entry in chunk], "i8"),
+        "log_weight": ([entry.log_weight for entry in chunk], "f8"),
+        "labels": ([label.own for label in labels], "f8"),
+        "averaged": ([label.averaged for label in labels], "f8"),
+    }
+    joined: dict[str, tuple[list, str]] = {
+        "numbers": ([record.numbers for record in records], "u1"),
+        "positions": ([record.positions for record in records], "f8"),
+    }
+    if records[0].bonds is not None:
+        per_structure["n_bonds"] = [np.shape(record.bonds)[0] for record in records], "i8"  # type: ignore[arg-type]
+        joined["bonds"] = [record.bonds for record in records], "i4"
+        joined["features"] = [record.features for record in records], "u1"
+    if labels[0].forces is not None:
+        per_structure["stress"] = [label.stress for label in labels], "f8"
+        joined["forces"] = [label.forces for label in labels], "f8"
+    for name, (values, dtype) in per_structure.items():
+        columns.append(name, np.array(values), dtype)
+    for name, (values, dtype) in joined.items():
+        columns.append(name, np.concatenate(values), dtype)
+
+
+class Store:
+    """Read access to a prepared folder. `store["positions"]` is a memory map.
+
+    An ensemble is the conformers of one part of one molecule, numbered `molecule * n_parts + part`.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.columns = read_columns(folder)
+        summary = json.loads((folder / "summary.json").read_text())
+        self.targets: list[str] = summary["targets"]
+        self.units: dict[str, str] = summary["units"]
+        self.n_parts: int = summary["n_parts"]
+        self.ids: list[str] = summary["ids"]
+        self.roles: list[str] = summary["roles"]
+        self.scaffolds: list[str] = summary["scaffolds"]
+        self.skipped: list[str] = summary["skipped"]
+        self.atom_starts = starts_of(self["n_atoms"])
+        self.ensemble = self["molecule"] * self.n_parts + self["part"]
+        self.ensemble_sizes = np.bincount(self.ensemble, minlength=len(self.ids) * self.n_parts)
+        self.ensemble_starts = starts_of(self.ensemble_sizes)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.columns[name]
+
+    def __len__(self) -> int:
+        return len(self.ensemble)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Store, (self.folder,)  # a worker maps the files again instead of copying them
+
+    def atoms_of(self, structures: np.ndarray) -> np.ndarray:
+        return ranges(self.atom_starts[structures], self["n_atoms"][structures])
+
+    def origin(self, structure: int) -> str:
+        """File, record and id."""
+        return (self.folder / "origins.txt").read_text("utf-8").split("\n")[structure]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Each conformer's share of its ensemble; equal shares where none are given."""
+        given = ~np.isnan(self["log_weight"])
+        if len(mixed := np.flatnonzero(~given & (np.bincount(self.ensemble, given) > 0)[self.ensemble])):
+            raise InputError(f"{self.origin(mixed[0])}: no weight, though other conformers of it have one")
+        logs = np.nan_to_num(self["log_weight"])
+        highest = np.full(len(self.ensemble_sizes), -np.inf)
+        np.maximum.at(highest, self.ensemble, logs)
+        weights = np.exp(logs - highest[self.ensemble])
+        return weights / np.bincount(self.ensemble, weights)[self.ensemble]
+
+    @cached_property
+    def ranked(self) -> np.ndarray:
+        """Structures by ensemble, the most populated first and otherwise in the file's order."""
+        return np.lexsort((-self.weights, self.ensemble))
+
+    @cached_property
+    def molecule_labels(self) -> np.ndarray:
+        """The table's labels, or else the weighted mean of the labelled conformers."""
+        known = ~np.isnan(self["labels"]) * np.maximum(self.weights, 1e-300)[:, None]
+        sums, totals = np.zeros((2, len(self.ids), len(self.targets)))
+        np.add.at(sums, self["molecule"], known * np.nan_to_num(self["labels"]))
+        np.add.at(totals, self["molecule"], known)
+        labels = np.divide(sums, totals, out=np.full_like(sums, np.nan), where=totals > 0)
+        structures, columns = np.nonzero(~np.isnan(self["averaged"]))
+        labels[self["molecule"][structures], columns] = self["averaged"][structures, columns]
+        return labels
+
+    def compositions(self, structures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The elements that occur, and each structure's count of each."""
+        pieces = np.array_split(structures, len(structures) // 10_000 + 1)
+        elements = np.unique(np.concatenate([np.unique(self["numbers"][self.atoms_of(p)]) for p in pieces]))
+        counts = []
+        for piece in pieces:
+            rows = np.repeat(np.arange(len(piece)), self["n_atoms"][piece])
+            cells = rows * len(elements) + np.searchsorted(elements, self["numbers"][self.atoms_of(piece)])
+            counts.append(np.bincount(cells, minlength=len(piece) * len(elements)))
+        return elements.astype(int), np.concatenate(counts).reshape(len(structures), len(elements))

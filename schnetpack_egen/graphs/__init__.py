@@ -1,0 +1,1 @@
+"""Graphs on atoms: construction, powers, fragments and rigidity."""

@@ -1,0 +1,94 @@
+"""Join fragments by their shortest links, since EGenNet sees nothing across a gap in the graph.
+
+In each round every fragment links to whatever lies nearest (Borůvka's algorithm). Tied links are all
+kept, so the result does not depend on the order of the atoms.
+"""
+
+import numpy as np
+from scipy.sparse.csgraph import breadth_first_order
+from scipy.spatial import KDTree
+
+from schnetpack_egen.graphs.edges import Edges, Points
+from schnetpack_egen.graphs.search import TIE, pairs_around, pairs_within, separated
+
+# In a cell, wider gaps (Å) are vacuum: a slab or a boxed molecule must not be tied to its own image.
+LONGEST_PERIODIC_LINK = 5.0
+
+
+def join_fragments(points: Points, edges: Edges) -> Edges:
+    find_links = _periodic_links if points.periodic else _free_links
+    while True:
+        fragment = edges.components(len(points))
+        links = find_links(points, edges, fragment)
+        if not len(links):
+            return edges
+        lengths = points.lengths(links)
+        shortest = np.full(len(points), np.inf)
+        np.minimum.at(shortest, fragment[links.i], lengths)
+        edges = Edges.join([edges, links[lengths <= shortest[fragment[links.i]] + TIE]]).symmetric()
+
+
+def _free_links(points: Points, edges: Edges, fragment: np.ndarray) -> Edges:
+    """Candidate links that include each fragment's shortest."""
+    # Fragments are numbered in the order of their atoms, so those of one molecule are consecutive.
+    rank = fragment - fragment[np.searchsorted(points.owner, points.owner)]
+    atoms = np.flatnonzero(np.isin(points.owner, points.owner[rank > 0]))
+    if not len(atoms):
+        return edges[atoms]
+    coordinates, rank = separated(points)[atoms], rank[atoms]
+    gap = np.full(len(atoms), np.inf)
+    # Two different ranks differ in some bit, so one search per bit finds the nearest foreign atom.
+    for bit in range(int(rank.max()).bit_length()):
+        is_set = (rank >> bit) % 2 == 1
+        for side in (is_set, ~is_set):
+            gap[side] = np.minimum(gap[side], KDTree(coordinates[~side]).query(coordinates[side])[0])
+    shortest = np.full(len(points), np.inf)
+    np.minimum.at(shortest, fragment[atoms], gap)
+    reach = shortest[fragment[atoms]] + TIE
+    ends = np.flatnonzero(gap <= reach)
+    near = pairs_around(KDTree(coordinates), ends, reach[ends])
+    links = Edges.between(atoms[near.i], atoms[near.j])
+    return links[fragment[links.i] != fragment[links.j]]
+
+
+def _periodic_links(points: Points, edges: Edges, fragment: np.ndarray) -> Edges:
+    """Pairs in different fragments of the infinite crystal, so that a cell agrees with its supercell."""
+    pairs = pairs_within(points, LONGEST_PERIODIC_LINK)
+    home = _unwrap(edges, fragment)
+    # Zero for a pair inside one copy of a fragment, else the translation to the other copy.
+    apart = home[pairs.i] + pairs.shifts - home[pairs.j]
+    loops = home[edges.i] + edges.shifts - home[edges.j]
+    endless = np.unique(np.column_stack([fragment[edges.i], loops])[loops.any(axis=1)], axis=0)
+    for label in np.unique(endless[:, 0]):
+        inside = fragment[pairs.i] == label
+        apart[inside] = _modulo_lattice(apart[inside], endless[endless[:, 0] == label, 1:])
+    return pairs[(fragment[pairs.i] != fragment[pairs.j]) | apart.any(axis=1)]
+
+
+def _unwrap(edges: Edges, fragment: np.ndarray) -> np.ndarray:
+    """For each atom, a cell in which it belongs to the same copy as its fragment's first atom."""
+    n_atoms = len(fragment)
+    firsts = np.unique(fragment, return_index=True)[1]
+    # An extra root atom reaches all fragments in one search.
+    rooted = Edges.join([edges, Edges.between(np.full(len(firsts), n_atoms), firsts)])
+    order, parent = breadth_first_order(rooted.adjacency(n_atoms + 1).tocsr(), n_atoms)
+    tree = rooted[parent[rooted.j] == rooted.i]
+    home = np.zeros((n_atoms + 1, 3), np.int64)
+    home[tree.j] = tree.shifts
+    for atom in order[1:]:
+        home[atom] += home[parent[atom]]
+    return home
+
+
+def _modulo_lattice(vectors: np.ndarray, generators: np.ndarray) -> np.ndarray:
+    """Reduce integer vectors so that exactly the integer combinations of `generators` become zero."""
+    for axis in range(3):
+        while len(live := np.flatnonzero(generators[:, axis])):
+            smallest = live[np.abs(generators[live, axis]).argmin()]
+            pivot = generators[smallest]
+            generators = generators - np.outer(generators[:, axis] // pivot[axis], pivot)
+            if len(live) == 1:
+                vectors = vectors - np.outer(vectors[:, axis] // pivot[axis], pivot)
+            else:
+                generators[smallest] = pivot
+    return vectors

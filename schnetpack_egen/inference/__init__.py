@@ -1,0 +1,1 @@
+"""Using a trained run: loading, prediction, scoring and the calculators."""

@@ -1,0 +1,60 @@
+"""Open a trained run."""
+
+import copy
+import os
+import pickle
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from omegaconf import OmegaConf
+
+from schnetpack_egen.errors import InputError
+from schnetpack_egen.model import EGenModel
+
+type Run = str | os.PathLike[str] | EGenModel
+
+DTYPES = {"float32": torch.float32, "float64": torch.float64}
+
+
+def load_run(run: Run, device: str | torch.device = "cpu", dtype: str | torch.dtype = "float32") -> EGenModel:
+    """The model of a run's folder or of a model file, ready to predict. A model object is copied.
+
+    Like every SchNetPack model this is a pickle, so open only files that you trust.
+    """
+    name = str(dtype).removeprefix("torch.")
+    if name not in DTYPES:
+        raise InputError(f"dtype must be float32 or float64, got {dtype}")
+    model = copy.deepcopy(run) if isinstance(run, torch.nn.Module) else _read(Path(run).expanduser())
+    if not isinstance(model, EGenModel):
+        raise InputError(
+            f"{run if isinstance(run, str | Path) else 'this model'} does not state its graph and units, as "
+            "models from SchNetPack's own experiments do not; use it through SchNetPack's SpkCalculator"
+        )
+    model.do_postprocessing = True
+    return model.to(device, DTYPES[name]).eval()
+
+
+def load_runs(runs: Run | Sequence[Run], device: str | torch.device, dtype: str | torch.dtype) -> list[EGenModel]:
+    """One model, or several that predict the same things."""
+    models = [load_run(run, device, dtype) for run in (runs if isinstance(runs, list | tuple) else [runs])]  # type: ignore[list-item]
+    if not models:
+        raise InputError("name at least one run")
+    for key in ("kind", "targets", "units", "protocol"):
+        values = [model.description.get(key) for model in models]
+        if any(value != values[0] for value in values):
+            raise InputError(f"these runs cannot be averaged, as they differ in {key}: {values}")
+    return models
+
+
+def _read(path: Path) -> object:
+    if path.is_dir():
+        config = path / "config.yaml"
+        name = OmegaConf.select(OmegaConf.load(config), "globals.model_path") if config.exists() else None
+        path /= name or "best_model"
+    if not path.is_file():
+        raise InputError(f"{path}: no such model; give the folder of a run that has finished at least one epoch")
+    try:
+        return torch.load(path, map_location="cpu", weights_only=False)
+    except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError) as error:
+        raise InputError(f"{path}: not a saved model ({error})") from error

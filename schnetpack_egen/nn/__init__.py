@@ -1,0 +1,1 @@
+"""Representations and readouts: tensors in, tensors out. All of it must pass `torch.jit.script`."""

@@ -1,0 +1,123 @@
+"""Node and edge features, shared by the representations."""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+from schnetpack import properties
+from torch import Tensor, nn
+
+from schnetpack_egen import keys
+from schnetpack_egen.pickling import Storable
+
+N_EDGE_KINDS = keys.MAX_HOPS * keys.N_BOND_TYPES
+
+
+class EdgeInputs(NamedTuple):
+    """What every block needs to know about the edges."""
+
+    i: Tensor
+    j: Tensor
+    vectors: Tensor  # x_i - x_j
+    lengths: Tensor
+    radial: Tensor
+    envelope: Tensor
+    kinds: Tensor  # hop count and bond type as one index
+
+
+class NoEnvelope(Storable):
+    """Stands in for a cutoff function on graphs whose edges all count, however long."""
+
+    cutoff: Tensor
+
+    def __init__(self, reach: float = float("inf")) -> None:
+        super().__init__()
+        self.reach = reach
+        self.register_buffer("cutoff", torch.tensor([reach]))
+
+    def forward(self, lengths: Tensor) -> Tensor:
+        return torch.ones_like(lengths)
+
+
+class AtomFeatureEmbedding(Storable):
+    """Embeds the categorical atom features. Also fits the host's `electronic_embeddings` slot."""
+
+    starts: Tensor
+
+    def __init__(self, n_out: int) -> None:
+        super().__init__()
+        self.n_out = n_out
+        self.table = nn.Parameter(torch.zeros(sum(keys.ATOM_FEATURE_SIZES), n_out))
+        self.register_buffer("starts", torch.tensor([0, *accumulate(keys.ATOM_FEATURE_SIZES[:-1])]))
+
+    def forward(self, embedded: Tensor, inputs: dict[str, Tensor]) -> Tensor:
+        if keys.atom_features not in inputs:
+            raise ValueError("this model needs RDKit atom features, so its input must be SDF or SMILES")
+        chosen = inputs[keys.atom_features] + self.starts
+        return self.table.new_zeros(chosen.shape[0], self.table.shape[0]).scatter(1, chosen, 1.0) @ self.table
+
+
+class NodeEmbedding(nn.Module):
+    """A linear function of the element and, optionally, the atom features."""
+
+    def __init__(self, n_out: int, rdkit_features: bool, mean: float = 0.0, std: float = 1.0) -> None:
+        super().__init__()
+        self.elements = nn.Parameter(mean + std * torch.randn(keys.N_ELEMENTS, n_out))
+        self.features = AtomFeatureEmbedding(n_out) if rdkit_features else None
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        embedded = self.elements.index_select(0, inputs[properties.Z])
+        if self.features is not None:
+            embedded = embedded + self.features(embedded, inputs)
+        return embedded
+
+
+class EdgeEmbedding(nn.Module):
+    """A linear function of the two elements, the hop count and the bond type."""
+
+    def __init__(self, n_out: int, mean: float, std: float) -> None:
+        super().__init__()
+        self.receiver = nn.Parameter(std * torch.randn(keys.N_ELEMENTS, n_out))
+        self.sender = nn.Parameter(std * torch.randn(keys.N_ELEMENTS, n_out))
+        self.kind = nn.Parameter(mean + std * torch.randn(N_EDGE_KINDS, n_out))
+
+    def forward(self, numbers: Tensor, edges: EdgeInputs) -> Tensor:
+        return (
+            self.receiver.index_select(0, numbers[edges.i])
+            + self.sender.index_select(0, numbers[edges.j])
+            + self.kind.index_select(0, edges.kinds)
+        )
+
+
+class SparseRepresentation(Storable):
+    """The arguments and edge inputs that the message-passing representations have in common."""
+
+    def __init__(
+        self,
+        n_atom_basis: int,
+        n_interactions: int,
+        radial_basis: nn.Module,
+        cutoff_fn: nn.Module | None,
+        rdkit_features: bool,
+    ) -> None:
+        super().__init__()
+        if n_atom_basis < 1 or n_interactions < 1:
+            raise ValueError("n_atom_basis and n_interactions must be at least 1")
+        self.n_atom_basis = n_atom_basis
+        self.n_interactions = n_interactions
+        self.radial_basis = radial_basis
+        self.cutoff_fn = NoEnvelope() if cutoff_fn is None else cutoff_fn
+        self.rdkit_features = rdkit_features
+        self.cutoff = self.cutoff_fn.cutoff  # spkdeploy reads it here
+        self.max_hops = keys.MAX_HOPS
+
+    def edge_inputs(self, inputs: dict[str, Tensor]) -> EdgeInputs:
+        i, j = inputs[properties.idx_i].long(), inputs[properties.idx_j].long()
+        vectors = -inputs[properties.Rij]
+        lengths = torch.sqrt((vectors * vectors).sum(1))
+        kinds = torch.zeros_like(i)
+        if keys.hops in inputs:
+            kinds = inputs[keys.hops].clamp(max=self.max_hops) - 1
+        if self.rdkit_features:
+            kinds = kinds + self.max_hops * inputs[keys.bond_types]
+        return EdgeInputs(i, j, vectors, lengths, self.radial_basis(lengths), self.cutoff_fn(lengths), kinds)

@@ -1,0 +1,118 @@
+"""Readouts that work on any representation's `scalar_representation`."""
+
+from collections.abc import Sequence
+
+import torch
+from schnetpack import properties
+from torch import Tensor, nn
+
+from schnetpack_egen import keys
+from schnetpack_egen.nn.ops import max_by, sum_by
+from schnetpack_egen.pickling import Storable
+
+
+def mlp(n_in: int, n_hidden: int, n_out: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(n_in, n_hidden), nn.SiLU(), nn.Linear(n_hidden, n_out))
+
+
+class ConformerPooling(nn.Module):
+    """Attention over the conformers of a molecule, with separate weights for each channel."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.score = nn.Linear(width, width, bias=False)
+        nn.init.zeros_(self.score.weight)  # starts as the plain mean
+
+    def forward(self, features: Tensor, ensemble: Tensor, n_ensembles: int) -> Tensor:
+        scores = self.score(features)
+        weights = torch.exp(scores - max_by(scores.detach(), ensemble, n_ensembles)[ensemble])
+        return sum_by(weights * features, ensemble, n_ensembles) / sum_by(weights, ensemble, n_ensembles)
+
+
+class PooledReadout(Storable):
+    """Several targets from the maximum and the mean of atom features, each under its own name.
+
+    The outputs are `scale` times the network's; `AddBaseline` adds the training mean.
+
+    Args:
+        n_in: size of the representation.
+        targets: names of the outputs.
+        extensive: those of the targets that are sums over atoms.
+        ensemble: learn a pooling over each molecule's conformers.
+        n_parts: molecules per sample, such as 2 for a catalyst and its complex, adjacent in the batch.
+    """
+
+    scale: Tensor
+
+    def __init__(
+        self,
+        n_in: int,
+        targets: Sequence[str],
+        extensive: Sequence[str] = (),
+        ensemble: bool = False,
+        n_parts: int = 1,
+    ) -> None:
+        super().__init__()
+        self.n_in, self.ensemble, self.n_parts = n_in, ensemble, n_parts
+        self.targets, self.extensive = list(targets), list(extensive)
+        if unknown := set(self.extensive) - set(self.targets):
+            raise ValueError(f"extensive targets {sorted(unknown)} are not among the targets {self.targets}")
+        if self.extensive and n_parts > 1:
+            raise ValueError("a sample of several molecules has no extensive target")
+        self.model_outputs = list(self.targets)
+        self.intensive_keys = [name for name in self.targets if name not in self.extensive]
+        self.columns = [(self.intensive_keys + self.extensive).index(name) for name in self.targets]
+        self.register_buffer("scale", torch.ones(len(self.targets)))
+
+        pools = bool(self.intensive_keys)
+        self.atom_net = nn.Linear(n_in, n_in) if pools else None
+        self.structure_net = nn.Sequential(nn.Linear(2 * n_in, 2 * n_in), nn.SiLU()) if pools else None
+        self.pooling = ConformerPooling(2 * n_in) if pools and ensemble else None
+        self.head = mlp(2 * n_in * n_parts, n_in, len(self.intensive_keys)) if pools else None
+        self.atom_head = mlp(n_in, n_in, len(self.extensive)) if self.extensive else None
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        atoms, structure = inputs["scalar_representation"], inputs[properties.idx_m]
+        sizes = inputs[properties.n_atoms]
+        n_structures = sizes.shape[0]
+        grouped = keys.idx_ensemble in inputs
+        outputs: list[Tensor] = []
+        if self.atom_net is not None and self.structure_net is not None and self.head is not None:
+            features = self.atom_net(atoms)
+            mean = sum_by(features, structure, n_structures) / sizes[:, None]
+            pooled = self.structure_net(torch.cat([max_by(features, structure, n_structures), mean], 1))
+            if self.pooling is not None:
+                if grouped:
+                    pooled = self.pooling(pooled, inputs[keys.idx_ensemble], inputs[keys.n_conformers].shape[0])
+            if pooled.shape[0] % self.n_parts != 0:
+                raise ValueError("this model predicts from pairs of structures: the catalyst, then its complex")
+            outputs.append(self.head(pooled.reshape(-1, self.n_parts * pooled.shape[1])))
+        if self.atom_head is not None:
+            totals = sum_by(self.atom_head(atoms), structure, n_structures)
+            if grouped:
+                counts = inputs[keys.n_conformers]
+                totals = sum_by(totals, inputs[keys.idx_ensemble], counts.shape[0]) / counts[:, None]
+            outputs.append(totals)
+        values = torch.cat(outputs, 1)
+        for place, name in enumerate(self.targets):
+            inputs[name] = values[:, self.columns[place]] * self.scale[place]
+        return inputs
+
+
+class EnergyReadout(Storable):
+    """`energy` as a sum of `energies`, one per atom, before the reference energies are added."""
+
+    scale: Tensor
+
+    def __init__(self, n_in: int) -> None:
+        super().__init__()
+        self.n_in = n_in
+        self.model_outputs = ["energy", "energies"]
+        self.net = mlp(n_in, n_in, 1)
+        self.register_buffer("scale", torch.ones(1))
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        energies = self.net(inputs["scalar_representation"])[:, 0] * self.scale
+        inputs["energies"] = energies
+        inputs["energy"] = sum_by(energies, inputs[properties.idx_m], inputs[properties.n_atoms].shape[0])
+        return inputs

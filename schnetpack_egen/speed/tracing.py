@@ -1,0 +1,142 @@
+"""Compile a function of a model, derivatives included.
+
+`torch.compile` cannot differentiate twice. So the function is first traced with its gradients into one
+flat graph, with free atom, edge and structure counts, and that graph goes to the same compiler, Inductor.
+"""
+
+import logging
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import torch
+from schnetpack import properties
+from torch import Tensor, nn
+
+from schnetpack_egen import keys
+
+log = logging.getLogger(__name__)
+
+type Batch = dict[str, Tensor]
+
+# What each entry's first axis counts. Entries of one kind share a symbol in the trace.
+AXES = {
+    **dict.fromkeys((properties.Z, properties.R, properties.idx_m, keys.atom_features, keys.force_labels), "atoms"),
+    **dict.fromkeys((properties.idx_i, properties.idx_j, properties.offsets, keys.hops, keys.bond_types), "edges"),
+    **dict.fromkeys((properties.n_atoms, properties.cell, keys.idx_ensemble, keys.stress_labels), "structures"),
+    keys.n_conformers: "ensembles",
+    keys.labels: "samples",
+}
+
+
+class _Call(nn.Module):
+    def __init__(self, model: nn.Module, function: Callable[[Batch], list[Tensor]]) -> None:
+        super().__init__()
+        self.model, self.function = model, function
+
+    def forward(self, batch: Batch) -> list[Tensor]:
+        return self.function(batch)
+
+
+@dataclass
+class _Program:
+    run: Callable[..., list[Tensor]]
+    free_axes: list[str]
+    assumptions: CodeType  # what the compiler took for granted about the free sizes t0, t1, ...
+
+    def fits(self, sizes: dict[str, int]) -> bool:
+        from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+
+        return eval(self.assumptions, SYMPY_INTERP, {"L": {f"t{n}": sizes[a] for n, a in enumerate(self.free_axes)}})
+
+
+class Traced:
+    """`function(batch)`, compiled on first use. It may use the weights of `model` and call `autograd.grad`.
+
+    The results carry no autograd history. If compiling fails, or its first result differs from the eager
+    one, there is one warning and `function` is called as it is.
+
+    Args:
+        fixed: axes that will not change between calls, which lets the compiler specialise.
+    """
+
+    def __init__(
+        self, model: nn.Module, function: Callable[[Batch], list[Tensor]], fixed: tuple[str, ...] = ()
+    ) -> None:
+        self.call, self.fixed = _Call(model, function), fixed
+        self.weights = dict(self.call.named_parameters()) | dict(self.call.named_buffers())
+        self.programs: dict[tuple, _Program] = {}
+        self.failed = False
+
+    def __call__(self, batch: Batch) -> list[Tensor]:
+        batch = {key: value.contiguous() for key, value in batch.items() if key in AXES}
+        sizes = {AXES[key]: len(value) for key, value in batch.items()}
+        # A free size stands for 2 or more.
+        if self.failed or any(size < 2 for axis, size in sizes.items() if axis not in self.fixed):
+            return self._eager(batch)
+        kind = (*batch, *(sizes.get(axis) for axis in self.fixed))
+        if kind not in self.programs:
+            return self._first_call(kind, batch)
+        if not self.programs[kind].fits(sizes):
+            return self._eager(batch)
+        with torch.no_grad():
+            return self.programs[kind].run(*self.weights.values(), *batch.values())
+
+    def _eager(self, batch: Batch) -> list[Tensor]:
+        with torch.enable_grad():
+            return [result.detach() for result in self.call({key: value.detach() for key, value in batch.items()})]
+
+    def _first_call(self, kind: tuple, batch: Batch) -> list[Tensor]:
+        expected = self._eager(batch)
+        log.info("Compiling the model. This takes a minute or two the first time, and is cached.")
+        try:
+            program = self._compile(batch)
+            with torch.no_grad():
+                results = program.run(*self.weights.values(), *batch.values())
+            for result, reference in zip(results, expected, strict=True):
+                if reference.numel() and not (result - reference).abs().max() <= 1e-2 * reference.abs().max() + 1e-4:
+                    raise RuntimeError("the compiled result differs from the eager one")
+            self.programs[kind] = program
+        except Exception as error:  # the compiler's errors share no base class
+            self.failed = True
+            cause = str(error).strip().partition("\n")[0]
+            warnings.warn(f"Compiling failed, so the slower eager path is used ({cause}).", stacklevel=3)
+        return expected
+
+    def _compile(self, batch: Batch) -> _Program:
+        # These take seconds to import.
+        from torch._dynamo.source import ConstantSource
+        from torch._inductor.compile_fx import compile_fx
+        from torch._subclasses.fake_tensor import FakeTensorMode
+        from torch.fx.experimental.proxy_tensor import make_fx
+        from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+
+        def flat(*tensors: Tensor) -> list[Tensor]:
+            weights = {
+                name: tensor.detach().requires_grad_(weight.requires_grad)
+                for (name, weight), tensor in zip(self.weights.items(), tensors, strict=False)
+            }
+            entries = {key: tensor.detach() for key, tensor in zip(batch, tensors[len(weights) :], strict=True)}
+            return [result.detach() for result in torch.func.functional_call(self.call, weights, (entries,))]
+
+        shapes = ShapeEnv()
+        mode, symbols = FakeTensorMode(shape_env=shapes), {}
+        for key, value in batch.items():
+            if (axis := AXES[key]) not in symbols and axis not in self.fixed:
+                symbol = shapes.create_symbol(len(value), ConstantSource(axis), DimDynamic.DYNAMIC)
+                symbols[axis] = shapes.create_symintnode(symbol, hint=len(value))
+        fakes: list[Any] = [mode.from_tensor(weight.detach(), static_shapes=True) for weight in self.weights.values()]
+        with mode:
+            for key, value in batch.items():
+                shape = (symbols.get(AXES[key], len(value)), *value.shape[1:])
+                fakes.append(torch.empty(shape, dtype=value.dtype, device=value.device))
+        with torch.enable_grad():
+            graph = make_fx(flat, tracing_mode="symbolic")(*fakes)
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        with torch.no_grad():
+            run: Any = compile_fx(graph, fakes)
+        assumptions = shapes.produce_guards_expression(list(symbols.values()), ignore_static=False) or "True"
+        return _Program(run, list(symbols), compile(assumptions, "<size assumptions>", "eval"))

@@ -1,0 +1,1 @@
+"""What the host's task and callbacks lack."""
