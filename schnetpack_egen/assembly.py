@@ -43,7 +43,9 @@ def property_model(
     width: Any = representation.n_atom_basis
     if rdkit_features and hasattr(representation, "electronic_embeddings"):
         representation.get_submodule("electronic_embeddings").append(AtomFeatureEmbedding(width))
-    readout = PooledReadout(width, targets, sums, protocol == "ensemble", 2 if paired and protocol != "paper" else 1)
+    readout = PooledReadout(
+        width, targets, sums, protocol == "ensemble", 2 if paired and protocol != "paper" else 1
+    )
     facts = {"kind": "property", "targets": targets, "extensive": sums, "protocol": protocol}
     return _assemble(representation, graph, [readout], AddBaseline(targets, sums), facts)
 
@@ -67,7 +69,11 @@ def enable_stress(model: EGenModel) -> None:
 
 
 def _assemble(
-    representation: Any, graph: Mapping[str, Any], outputs: list[nn.Module], baseline: AddBaseline, facts: dict[str, Any]
+    representation: Any,
+    graph: Mapping[str, Any],
+    outputs: list[nn.Module],
+    baseline: AddBaseline,
+    facts: dict[str, Any],
 ) -> EGenModel:
     spec = GraphSpec(**graph)
     if hasattr(representation, "cutoff_fn"):
@@ -80,5 +86,11 @@ def _assemble(
                 f"the representation's cutoff function ends at {float(representation.cutoff):g} Å and the "
                 f"radius graph at {spec.cutoff:g} Å; graph.cutoff sets both"
             )
-    description = facts | {"format": FORMAT, "graph": asdict(spec), "representation": type(representation).__name__}
-    return EGenModel(representation, [PairwiseDistances()], outputs, [CastTo64(), baseline], json.dumps(description))
+    description = facts | {
+        "format": FORMAT,
+        "graph": asdict(spec),
+        "representation": type(representation).__name__,
+    }
+    return EGenModel(
+        representation, [PairwiseDistances()], outputs, [CastTo64(), baseline], json.dumps(description)
+    )

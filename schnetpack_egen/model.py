@@ -35,7 +35,12 @@ class EGenModel(Storable, NeuralNetworkPotential):
         do_postprocessing: bool = True,
     ) -> None:
         NeuralNetworkPotential.__init__(
-            self, representation, input_modules, output_modules, postprocessors, do_postprocessing=do_postprocessing
+            self,
+            representation,
+            input_modules,
+            output_modules,
+            postprocessors,
+            do_postprocessing=do_postprocessing,
         )
         self.model_outputs = sorted(self.model_outputs)
         self.description_json = description_json
@@ -102,11 +107,11 @@ class EGenModel(Storable, NeuralNetworkPotential):
         """Whether an unlabelled list is provably too short: a pair inside the cutoff outreaches every edge."""
         positions, structure = inputs[properties.R].detach(), inputs[properties.idx_m]
         i, j = inputs[properties.idx_i].long(), inputs[properties.idx_j].long()
-        lengths = (positions[j] - positions[i] + inputs[properties.offsets]).norm(dim=1)
+        lengths = (positions[j] - positions[i] + inputs[properties.offsets]).norm(2, 1)
         longest = torch.cat([lengths, lengths.new_zeros(1)]).max()
         # Each atom against the next 16 keeps the check linear in atoms.
         atoms = torch.arange(positions.shape[0], device=positions.device)
         others = (atoms[:, None] + torch.arange(1, 17, device=atoms.device)) % atoms.shape[0]
-        apart = (positions[others] - positions[:, None]).norm(dim=2)
+        apart = (positions[others] - positions[:, None]).norm(2, 2)
         missing = (apart > longest + 1e-2) & (apart < self.signature[-1] / 1000 - 1e-2)
         return bool((missing & (structure[others] == structure[:, None])).any())

@@ -41,7 +41,10 @@ class Tally:
 
     @torch.no_grad()
     def add(self, batch: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:
-        values, weights = torch.stack([outputs[target] for target in self.targets], 1), batch[keys.item_weights]
+        values, weights = (
+            torch.stack([outputs[target] for target in self.targets], 1),
+            batch[keys.item_weights],
+        )
         self.predictions.index_add_(0, batch[keys.items], values * weights[:, None])
         if keys.force_labels in batch:
             errors = [
@@ -56,15 +59,23 @@ class Tally:
         self.predictions, self.sums = sum_over_ranks(self.predictions), sum_over_ranks(self.sums)
 
     def scores(self, labels: np.ndarray) -> Scores:
-        derived = {name: _score(*sums) for name, sums in zip(DERIVED, self.sums.tolist(), strict=True) if sums[2]}
+        derived = {
+            name: _score(*sums) for name, sums in zip(DERIVED, self.sums.tolist(), strict=True) if sums[2]
+        }
         return score(self.predictions.cpu().numpy(), labels, self.targets) | derived
 
 
 def score_table(columns: dict[str, Scores], units: dict[str, str]) -> str:
     """A text table with a row per target, and MAE and RMSE for each set of scores."""
-    rows = [["target", "unit", "n", *(f"{title} {kind}".strip() for title in columns for kind in ("MAE", "RMSE"))]]
+    rows = [
+        ["target", "unit", "n", *(f"{title} {kind}".strip() for title in columns for kind in ("MAE", "RMSE"))]
+    ]
     for target, first in next(iter(columns.values())).items():
-        figures = [f"{s[target][kind]:.4g}" if target in s else "" for s in columns.values() for kind in ("mae", "rmse")]
+        figures = [
+            f"{s[target][kind]:.4g}" if target in s else ""
+            for s in columns.values()
+            for kind in ("mae", "rmse")
+        ]
         rows.append([target, units.get(target, "eV" if target in DERIVED else ""), str(first["n"]), *figures])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

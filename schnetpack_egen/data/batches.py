@@ -39,7 +39,9 @@ class Batches(Dataset):
         reals = {
             properties.R: store["positions"].take(atoms, axis=0) - np.repeat(origins, sizes, axis=0),
             properties.cell: store["cell"][structures],
-            properties.offsets: graphs["offsets"][edges] if "offsets" in graphs else np.zeros((len(edges), 3), self.dtype),
+            properties.offsets: graphs["offsets"][edges]
+            if "offsets" in graphs
+            else np.zeros((len(edges), 3), self.dtype),
         }
         integers = {
             properties.Z: store["numbers"][atoms],
@@ -53,9 +55,15 @@ class Batches(Dataset):
             keys.idx_ensemble: np.repeat(np.arange(samples.counts.size), samples.counts.ravel()),
         }
         if "features" in store.columns:
-            integers |= {keys.atom_features: store["features"][atoms], keys.bond_types: graphs["bond_types"][edges]}
+            integers |= {
+                keys.atom_features: store["features"][atoms],
+                keys.bond_types: graphs["bond_types"][edges],
+            }
         if "forces" in store.columns:
-            reals |= {keys.force_labels: store["forces"][atoms], keys.stress_labels: store["stress"][structures]}
+            reals |= {
+                keys.force_labels: store["forces"][atoms],
+                keys.stress_labels: store["stress"][structures],
+            }
         arrays = {properties.pbc: store["pbc"][structures], keys.labels: np.array(samples.labels)}
         arrays |= {keys.items: samples.items, keys.item_weights: samples.weights}
         arrays |= {key: array.astype(self.dtype, copy=False) for key, array in reals.items()}
@@ -77,7 +85,14 @@ class TrainingSampler(Sampler):
     """
 
     def __init__(
-        self, protocol: Protocol, items: np.ndarray, batch_size: int, n_batches: int, seed: int, rank: int = 0, n_ranks: int = 1
+        self,
+        protocol: Protocol,
+        items: np.ndarray,
+        batch_size: int,
+        n_batches: int,
+        seed: int,
+        rank: int = 0,
+        n_ranks: int = 1,
     ) -> None:
         self.protocol, self.units = protocol, protocol.training_units(items)
         self.batch_size, self.n_batches = batch_size, n_batches
@@ -94,8 +109,10 @@ class TrainingSampler(Sampler):
         length, size = self.n_batches * self.batch_size * self.n_ranks, len(self.units)
         start = self.epoch * length
         passes = range(start // size, (start + length - 1) // size + 1)
-        stream = np.concatenate([np.random.default_rng([self.seed, 0, n]).permutation(self.units) for n in passes])
-        own = stream[start % size :][: length][self.rank :: self.n_ranks]
+        stream = np.concatenate(
+            [np.random.default_rng([self.seed, 0, n]).permutation(self.units) for n in passes]
+        )
+        own = stream[start % size :][:length][self.rank :: self.n_ranks]
         samples = self.protocol.draw(own, np.random.default_rng([self.seed, 1, self.epoch, self.rank]))
         for first in range(0, len(own), self.batch_size):
             yield samples.between(first, first + self.batch_size)

@@ -35,11 +35,19 @@ def _write(folder: Path, store: Store, spec: GraphSpec) -> None:
     def build(first: int, last: int) -> tuple[Points, Edges]:
         atoms = slice(store.atom_starts[first], store.atom_starts[last])
         owner = np.repeat(np.arange(last - first), store["n_atoms"][first:last])
-        points = Points(store["numbers"][atoms], store["positions"][atoms], owner, store["cell"][first], store["pbc"][first])
+        points = Points(
+            store["numbers"][atoms],
+            store["positions"][atoms],
+            owner,
+            store["cell"][first],
+            store["pbc"][first],
+        )
         bonds = None
         if bond_starts is not None:
             bonds = store["bonds"][bond_starts[first] : bond_starts[last]].astype(int)
-            bonds[:, :2] += np.repeat(store.atom_starts[first:last] - atoms.start, store["n_bonds"][first:last])[:, None]
+            bonds[:, :2] += np.repeat(
+                store.atom_starts[first:last] - atoms.start, store["n_bonds"][first:last]
+            )[:, None]
         try:
             return points, spec.build(points, bonds)
         except InputError as error:
@@ -51,7 +59,9 @@ def _write(folder: Path, store: Store, spec: GraphSpec) -> None:
             points, edges = build(first, last)
             columns.append("n_edges", np.bincount(points.owner[edges.i], minlength=last - first), "i8")
             columns.append("degrees", np.bincount(edges.i, minlength=len(points)), "i4")
-            columns.append("steps", edges.j - edges.i, "i4")  # the same wherever the structure lands in a batch
+            columns.append(
+                "steps", edges.j - edges.i, "i4"
+            )  # the same wherever the structure lands in a batch
             columns.append("hops", edges.hops, "u1")
             if bond_starts is not None:
                 columns.append("bond_types", edges.bond_types, "u1")

@@ -13,7 +13,6 @@ from schnetpack_egen.data.records import BadRecord, Record, Source, find_key, lo
 from schnetpack_egen.data.screening import check_geometry, without_hydrogens
 from schnetpack_egen.data.settings import DataSettings
 from schnetpack_egen.errors import InputError
-from schnetpack_egen.graphs.edges import Points
 from schnetpack_egen.units import to_ase
 
 log = logging.getLogger(__name__)
@@ -54,8 +53,14 @@ class Intake:
 
     def reject(self, bad: BadRecord) -> None:
         if not self.settings.skip_bad:
-            raise InputError(f"{bad}. To leave out bad records, set data.skip_bad=true (--skip-bad in spkegen).")
+            raise InputError(
+                f"{bad}. To leave out bad records, set data.skip_bad=true (--skip-bad in spkegen)."
+            )
         self.skipped.append(bad)
+
+    def log_skipped(self) -> None:
+        for bad in self.skipped:
+            log.warning("Skipped %s", bad)
 
     def entries(self, source: Source, role: str = "") -> Iterator[Entry]:
         self.n_parts = source.n_parts
@@ -79,7 +84,9 @@ class Intake:
         self._check_targets(source, list(names))
         for molecule in self.molecules[before:]:
             if molecule.parts != 2**source.n_parts - 1:
-                self.reject(BadRecord(molecule.where, "the other structure of this pair is missing", molecule.name))
+                self.reject(
+                    BadRecord(molecule.where, "the other structure of this pair is missing", molecule.name)
+                )
 
     def check_table_is_used(self, source: Source) -> None:
         known = {molecule.name for molecule in self.molecules} | {bad.name for bad in self.skipped}
@@ -97,16 +104,19 @@ class Intake:
             wanted.append(str(keys.stress_key))
         for target in wanted:
             if find_key(target, names) is None:
-                guess = "".join(f" Did you mean {name!r}?" for name in difflib.get_close_matches(target, names, 1))
+                guess = "".join(
+                    f" Did you mean {name!r}?" for name in difflib.get_close_matches(target, names, 1)
+                )
                 listed = ", ".join(name for name in names if not name.startswith("_")) or "none"
-                raise InputError(f"{source.name}: no label is called {target!r}; the names are {listed}.{guess}")
+                raise InputError(
+                    f"{source.name}: no label is called {target!r}; the names are {listed}.{guess}"
+                )
 
     def _admit(self, record: Record, source: Source, role: str) -> Entry:
         settings = self.settings
         if (scale := to_ase(labelling.length_unit(record, settings.force_keys), "length")) != 1:
             record = replace(record, positions=record.positions * scale, cell=record.cell * scale)
-        owner = np.zeros(len(record.numbers), int)
-        check_geometry(Points(record.numbers, record.positions, owner, record.cell, record.pbc))
+        check_geometry(record.points)
         if settings.chemistry and record.bonds is None:
             raise InputError("bonds from the file and RDKit features need an SDF or a table of SMILES")
 
@@ -119,7 +129,7 @@ class Intake:
         else:
             labels = labelling.property_labels(record, row, settings.targets, source.is_benchmark)
             self._note_units(record)
-        log_weight = labelling.log_weight(record, settings.weight_key)
+        log_weight = labelling.log_weight(record, settings.weight_key, settings.usual_weight_key)
         if settings.split_key and not role:
             given = lookup(record.tags | (row.tags if row else {}), settings.split_key)
             role = ROLES.get(str(given).strip().lower(), "")
@@ -156,7 +166,9 @@ class Intake:
             number = self._numbers[record.name] = len(self.molecules)
             if self.settings.scaffolds and record.scaffold is None:
                 record.scaffold = scaffold_from_geometry(record)
-            self.molecules.append(Molecule(record.name, record.where, composition, role, record.scaffold or ""))
+            self.molecules.append(
+                Molecule(record.name, record.where, composition, role, record.scaffold or "")
+            )
         molecule = self.molecules[number]
         if composition != molecule.composition:
             raise InputError(

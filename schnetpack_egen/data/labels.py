@@ -51,7 +51,9 @@ def force_labels(record: Record, keys: ForceKeys) -> Labels:
     per_length = f"{energy_unit}/{length_unit(record, keys)}"
     present = f"the names here are {', '.join(record.tags) or 'none'}"
 
-    energy = parse_number(lookup(record.tags, keys.energy_key), keys.energy_key) * to_ase(energy_unit, "energy")
+    energy = parse_number(lookup(record.tags, keys.energy_key), keys.energy_key) * to_ase(
+        energy_unit, "energy"
+    )
     if math.isnan(energy):
         raise InputError(f"no energy under {keys.energy_key!r}; {present}")
     given = lookup(record.tags, keys.forces_key)
@@ -59,7 +61,9 @@ def force_labels(record: Record, keys: ForceKeys) -> Labels:
         raise InputError(f"no forces under {keys.forces_key!r}; {present}")
     forces = np.zeros((1, 3)) if given is None else _finite(given, keys.forces_key, [3 * len(record.numbers)])
     forces_unit = _unit(keys.forces_unit, record.units.get(keys.forces_key), per_length, "force")
-    labels = Labels([energy], [energy], forces.reshape(-1, 3) * to_ase(forces_unit, "force"), np.full((3, 3), np.nan))
+    labels = Labels(
+        [energy], [energy], forces.reshape(-1, 3) * to_ase(forces_unit, "force"), np.full((3, 3), np.nan)
+    )
 
     if keys.stress_key and record.pbc.all() and (given := lookup(record.tags, keys.stress_key)) is not None:
         tensor = _finite(given, keys.stress_key, [6, 9])
@@ -79,11 +83,14 @@ def _finite(value: object, name: str, sizes: list[int]) -> np.ndarray:
     return array.astype(float)
 
 
-def log_weight(record: Record, weight_key: str | None) -> float:
+def log_weight(record: Record, weight_key: str | None, usual_key: str | None) -> float:
     """NaN for a conformer without a weight."""
+    weight_key = weight_key or (usual_key and find_key(usual_key, record.tags))
     if weight_key is None:
         return math.nan if record.log_weight is None else record.log_weight
     weight = parse_number(lookup(record.tags, weight_key), weight_key)
     if not weight >= 0:
-        raise InputError(f"no weight of 0 or more under {weight_key!r}; the names here are {', '.join(record.tags)}")
+        raise InputError(
+            f"no weight of 0 or more under {weight_key!r}; the names here are {', '.join(record.tags)}"
+        )
     return math.log(max(weight, 1e-300))

@@ -76,7 +76,9 @@ class Protocol:
         if self.name != "boltzmann":
             return items
         structures = self.structures_of(items)
-        return structures[(self.store["part"][structures] == 0) & ~np.isnan(self.store["labels"][structures]).all(axis=1)]
+        return structures[
+            (self.store["part"][structures] == 0) & ~np.isnan(self.store["labels"][structures]).all(axis=1)
+        ]
 
     def draw(self, units: np.ndarray, rng: np.random.Generator) -> Samples:
         store = self.store
@@ -93,7 +95,9 @@ class Protocol:
         # By the square root of the weight: rare conformers still teach something about the molecule.
         first, last = store.ensemble_starts[ensembles], store.ensemble_starts[ensembles + 1]
         mark = rng.uniform(self._cumulative_odds[first], self._cumulative_odds[last])
-        chosen = store.ranked[(np.searchsorted(self._cumulative_odds, mark, "right") - 1).clip(first, last - 1)]
+        chosen = store.ranked[
+            (np.searchsorted(self._cumulative_odds, mark, "right") - 1).clip(first, last - 1)
+        ]
         if self.name == "boltzmann":
             chosen[:, 0] = units
         labels = store["labels"] if self.name == "boltzmann" else store.molecule_labels

@@ -8,6 +8,7 @@ import numpy as np
 from ase import Atoms
 
 from schnetpack_egen.errors import InputError
+from schnetpack_egen.graphs.edges import Points
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class ReadOptions:
     n_conformers: int = 1  # per SMILES
     conformer_seed: int = 0
     columns: tuple[str, ...] = ()  # names that help to find a table's header
+    usual_id_key: str | None = None  # stands in for `id_key` where a record has it
+    in_folder: bool = False
 
 
 @dataclass
@@ -38,6 +41,10 @@ class Record:
     part: int = 0  # place in a sample of several molecules
     log_weight: float | None = None  # of this conformer in its ensemble, up to a constant
     units: dict[str, str] = field(default_factory=dict)  # as the file states them
+
+    @property
+    def points(self) -> Points:
+        return Points(self.numbers, self.positions, np.zeros(len(self.numbers), int), self.cell, self.pbc)
 
     def to_atoms(self) -> Atoms:
         return Atoms(numbers=self.numbers, positions=self.positions, cell=self.cell, pbc=self.pbc)
@@ -102,11 +109,12 @@ def lookup(tags: dict[str, Any], wanted: str) -> Any:
 
 
 def chosen_name(tags: dict[str, Any], options: ReadOptions, stem: str, default: str) -> str:
-    if options.id_key is None:
-        return default
-    if options.id_key == "filename":
+    key = options.id_key or options.usual_id_key
+    if key == "filename" and (options.id_key or options.in_folder):
         return stem
-    value = lookup(tags, options.id_key)
-    if value is None or not str(value).strip():
-        raise InputError(f"no id under {options.id_key!r}; the names here are {', '.join(tags) or 'none'}")
-    return str(value).strip()
+    value = None if key is None else lookup(tags, key)
+    if value is not None and str(value).strip():
+        return str(value).strip()
+    if options.id_key:
+        raise InputError(f"no id under {key!r}; the names here are {', '.join(tags) or 'none'}")
+    return default

@@ -32,7 +32,9 @@ def check_geometry(points: Points) -> None:
     if len(np.unique(points.positions, axis=0)) < len(points) / 2:
         raise InputError("most atoms overlap: the structure has no real coordinates")
     if len(close := pairs_within(points, CLOSEST_APPROACH)):
-        raise InputError(f"atoms {close.i[0] + 1} and {close.j[0] + 1} overlap (closer than {CLOSEST_APPROACH} Å)")
+        raise InputError(
+            f"atoms {close.i[0] + 1} and {close.j[0] + 1} overlap (closer than {CLOSEST_APPROACH} Å)"
+        )
 
 
 def check_elements(numbers: np.ndarray, seen: list[int]) -> None:
@@ -48,7 +50,9 @@ def without_hydrogens(record: Record) -> Record:
     heavy = record.numbers != 1
     if not heavy.any():
         raise InputError("no atom is left once the hydrogens are stripped")
-    stripped = replace(record, numbers=record.numbers[heavy], positions=record.positions[heavy], lacks_hydrogens=False)
+    stripped = replace(
+        record, numbers=record.numbers[heavy], positions=record.positions[heavy], lacks_hydrogens=False
+    )
     if record.bonds is not None and record.features is not None:
         bonds = record.bonds[heavy[record.bonds[:, :2]].all(axis=1)]
         stripped.bonds = np.column_stack([(np.cumsum(heavy) - 1)[bonds[:, :2]], bonds[:, 2]])

@@ -26,7 +26,9 @@ class SplitSettings:
         if self.strategy not in STRATEGIES:
             raise InputError(f"data.split must be one of {', '.join(STRATEGIES)}, got {self.strategy!r}")
         if min(self.val_fraction, self.test_fraction) < 0 or self.val_fraction + self.test_fraction >= 1:
-            raise InputError("data.val_fraction and data.test_fraction must not be negative, and add up to below 1")
+            raise InputError(
+                "data.val_fraction and data.test_fraction must not be negative, and add up to below 1"
+            )
 
 
 def make_split(protocol: Protocol, settings: SplitSettings) -> dict[str, np.ndarray]:
@@ -58,7 +60,11 @@ def make_split(protocol: Protocol, settings: SplitSettings) -> dict[str, np.ndar
 
 
 def _assign(
-    protocol: Protocol, items: np.ndarray, groups: np.ndarray, fractions: dict[str, float], settings: SplitSettings
+    protocol: Protocol,
+    items: np.ndarray,
+    groups: np.ndarray,
+    fractions: dict[str, float],
+    settings: SplitSettings,
 ) -> np.ndarray:
     """Hand whole groups, in random order, to the held-out subsets while they fit."""
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)

@@ -19,7 +19,9 @@ LAYOUT = 1  # part of every cache key; raise it when the arrays or the way they 
 ATOMS_PER_CHUNK = 100_000
 
 
-def write_store(folder: Path, intake: Intake, source: Source, test: Source | None, with_database: bool) -> None:
+def write_store(
+    folder: Path, intake: Intake, source: Source, test: Source | None, with_database: bool
+) -> None:
     def entries() -> Iterator[Entry]:
         yield from intake.entries(source)
         if test is not None:
@@ -34,7 +36,11 @@ def write_store(folder: Path, intake: Intake, source: Source, test: Source | Non
             if with_database:
                 database.write_entries(folder / "structures.db", chunk, settings.targets)
     columns.close()
-    units = database.FORCE_UNITS if settings.force_keys else {t: intake.units.get(t, "") for t in settings.targets}
+    units = (
+        database.FORCE_UNITS
+        if settings.force_keys
+        else {t: intake.units.get(t, "") for t in settings.targets}
+    )
     if with_database:
         database.write_units(folder / "structures.db", units)
     molecules = intake.molecules

@@ -62,7 +62,9 @@ def parse_table(content: bytes, file: str, expected: Sequence[str], id_key: str 
 
 def id_column(columns: Iterable[str], id_key: str | None, where: str) -> str | None:
     columns = list(columns)
-    found = next(filter(None, (find_key(name, columns) for name in ([id_key] if id_key else ID_COLUMNS))), None)
+    found = next(
+        filter(None, (find_key(name, columns) for name in ([id_key] if id_key else ID_COLUMNS))), None
+    )
     if id_key and found is None:
         raise InputError(f"{where}: no id column {id_key!r}; the columns are {', '.join(columns)}")
     return found
@@ -137,7 +139,9 @@ def _rows(grid: Grid, where: str) -> list[Row]:
             raise InputError(
                 f"{where} {number}: {len(cells)} cells under a header of {width} ({', '.join(header[:width])})"
             )
-        rows.append(Row(f"{where} {number}", {name: cell for name, cell in zip(header, cells, strict=False) if name}))
+        rows.append(
+            Row(f"{where} {number}", {name: cell for name, cell in zip(header, cells, strict=False) if name})
+        )
     if not rows:
         raise InputError(f"{where} {header_number}: the table has no rows below its header")
     return rows

@@ -21,7 +21,9 @@ def bond_limits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def covalent_bonds(points: Points) -> Edges:
     pairs = pairs_within(points, bond_limits(points.numbers, points.numbers).max())
-    return pairs[points.lengths(pairs) < bond_limits(points.numbers[pairs.i], points.numbers[pairs.j])].unique()
+    return pairs[
+        points.lengths(pairs) < bond_limits(points.numbers[pairs.i], points.numbers[pairs.j])
+    ].unique()
 
 
 def radius_graph(points: Points, cutoff: float) -> Edges:

@@ -71,7 +71,9 @@ class Edges:
 
     @classmethod
     def join(cls, parts: Sequence[Edges]) -> Edges:
-        return cls(*(np.concatenate(column) for column in zip(*(vars(p).values() for p in parts), strict=True)))
+        return cls(
+            *(np.concatenate(column) for column in zip(*(vars(p).values() for p in parts), strict=True))
+        )
 
     def __len__(self) -> int:
         return len(self.i)

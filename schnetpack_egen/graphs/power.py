@@ -16,7 +16,9 @@ def graph_power(base: Edges, n_atoms: int, power: int) -> Edges:
     for hops in range(2, power + 1):
         counts = degrees[frontier.j]
         if counts.sum() > MAX_WALKS:
-            raise InputError(f"power {power} of this graph is too dense; choose a lower power or a sparser base")
+            raise InputError(
+                f"power {power} of this graph is too dense; choose a lower power or a sparser base"
+            )
         first, last = np.repeat(np.arange(len(frontier)), counts), ranges(starts[frontier.j], counts)
         walks = Edges.between(
             frontier.i[first], base.j[last], frontier.shifts[first] + base.shifts[last], hops=hops

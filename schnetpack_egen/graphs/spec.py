@@ -75,7 +75,9 @@ class GraphSpec:
             raise InputError("the positions contain NaN or infinity")
         if points.periodic and np.linalg.matrix_rank(points.cell[points.pbc]) < points.pbc.sum():
             raise InputError("the structure is periodic along a direction that has no cell vector")
-        listed = None if bonds is None else Edges.between(bonds[:, 0], bonds[:, 1], None, bonds[:, 2]).symmetric()
+        listed = (
+            None if bonds is None else Edges.between(bonds[:, 0], bonds[:, 1], None, bonds[:, 2]).symmetric()
+        )
         edges = self._base_graph(points, listed)
         if self.joins:
             edges = join_fragments(points, edges)
@@ -93,7 +95,9 @@ class GraphSpec:
         if not self.needs_file_bonds:
             return base.covalent_bonds(points)
         if listed is None or points.periodic:
-            raise InputError("this graph takes its bonds from the file, so it needs molecules from SDF or SMILES")
+            raise InputError(
+                "this graph takes its bonds from the file, so it needs molecules from SDF or SMILES"
+            )
         return listed
 
 

@@ -10,6 +10,7 @@ import torch
 from omegaconf import OmegaConf
 
 from schnetpack_egen.errors import InputError
+from schnetpack_egen.graphs.transform import GraphNeighborList
 from schnetpack_egen.model import EGenModel
 
 type Run = str | os.PathLike[str] | EGenModel
@@ -35,7 +36,9 @@ def load_run(run: Run, device: str | torch.device = "cpu", dtype: str | torch.dt
     return model.to(device, DTYPES[name]).eval()
 
 
-def load_runs(runs: Run | Sequence[Run], device: str | torch.device, dtype: str | torch.dtype) -> list[EGenModel]:
+def load_runs(
+    runs: Run | Sequence[Run], device: str | torch.device, dtype: str | torch.dtype
+) -> list[EGenModel]:
     """One model, or several that predict the same things."""
     models = [load_run(run, device, dtype) for run in (runs if isinstance(runs, list | tuple) else [runs])]  # type: ignore[list-item]
     if not models:
@@ -47,13 +50,23 @@ def load_runs(runs: Run | Sequence[Run], device: str | torch.device, dtype: str 
     return models
 
 
+def neighbor_list_of(run: Run) -> GraphNeighborList:
+    """The run's graph as a transform for the host's tools, which pass on all atoms and no bonds."""
+    model = load_run(run)
+    if model.description.get("strip_hydrogens") or model.description.get("rdkit_features"):
+        raise InputError("this model strips hydrogens or needs RDKit features; use spkegen predict")
+    return model.neighbor_list()
+
+
 def _read(path: Path) -> object:
     if path.is_dir():
         config = path / "config.yaml"
         name = OmegaConf.select(OmegaConf.load(config), "globals.model_path") if config.exists() else None
         path /= name or "best_model"
     if not path.is_file():
-        raise InputError(f"{path}: no such model; give the folder of a run that has finished at least one epoch")
+        raise InputError(
+            f"{path}: no such model; give the folder of a run that has finished at least one epoch"
+        )
     try:
         return torch.load(path, map_location="cpu", weights_only=False)
     except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError) as error:

@@ -1,1 +1,1 @@
-"""Representations and readouts: tensors in, tensors out. All of it must pass `torch.jit.script`."""
+"""Representations and readouts: tensors in, tensors out. The sparse ones must pass `torch.jit.script`."""

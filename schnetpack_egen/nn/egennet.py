@@ -1,7 +1,7 @@
 """EGenNet (Sverdlov and Dym, On the Expressive Power of Sparse Geometric MPNNs), with factorised gates.
 
-    v_i <- psi_n(f_i) * sum_j psi_e(f_ij) * [a_ij * (x_i - x_j) + b_ij * (Theta v_j)]
-    (a_ij, b_ij) = tanh(W_r rbf(d_ij) + W_n |v_j| + bias)
+v_i <- psi_n(f_i) * sum_j psi_e(f_ij) * [a_ij * (x_i - x_j) + b_ij * (Theta v_j)]
+(a_ij, b_ij) = tanh(W_r rbf(d_ij) + W_n |v_j| + bias)
 """
 
 from typing import Any
@@ -40,7 +40,9 @@ class EGenBlock(nn.Module):
         width = weights.shape[1]
         messages = (weights * gates[:, :width])[:, None] * edges.vectors[:, :, None]
         if self.theta is not None:
-            messages = messages + (weights * gates[:, width:])[:, None] * self.theta(vectors).index_select(0, edges.j)
+            messages = messages + (weights * gates[:, width:])[:, None] * self.theta(vectors).index_select(
+                0, edges.j
+            )
         return (self.scale * self.psi_n(inputs))[:, None] * sum_by(messages, edges.i, vectors.shape[0])
 
 

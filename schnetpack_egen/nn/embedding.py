@@ -25,6 +25,16 @@ class EdgeInputs(NamedTuple):
     kinds: Tensor  # hop count and bond type as one index
 
 
+def edge_kinds(inputs: dict[str, Tensor], with_bond_types: bool) -> Tensor:
+    """On the host's lists, which have no hop counts, every edge is one hop."""
+    kinds = torch.zeros_like(inputs[properties.idx_i], dtype=torch.long)
+    if keys.hops in inputs:
+        kinds = inputs[keys.hops].clamp(1, keys.MAX_HOPS) - 1
+    if with_bond_types:
+        kinds = kinds + keys.MAX_HOPS * inputs[keys.bond_types].clamp(0, keys.N_BOND_TYPES - 1)
+    return kinds
+
+
 class NoEnvelope(Storable):
     """Stands in for a cutoff function on graphs whose edges all count, however long."""
 
@@ -109,15 +119,10 @@ class SparseRepresentation(Storable):
         self.cutoff_fn = NoEnvelope() if cutoff_fn is None else cutoff_fn
         self.rdkit_features = rdkit_features
         self.cutoff = self.cutoff_fn.cutoff  # spkdeploy reads it here
-        self.max_hops = keys.MAX_HOPS
 
     def edge_inputs(self, inputs: dict[str, Tensor]) -> EdgeInputs:
         i, j = inputs[properties.idx_i].long(), inputs[properties.idx_j].long()
         vectors = -inputs[properties.Rij]
         lengths = torch.sqrt((vectors * vectors).sum(1))
-        kinds = torch.zeros_like(i)
-        if keys.hops in inputs:
-            kinds = inputs[keys.hops].clamp(max=self.max_hops) - 1
-        if self.rdkit_features:
-            kinds = kinds + self.max_hops * inputs[keys.bond_types]
+        kinds = edge_kinds(inputs, self.rdkit_features)
         return EdgeInputs(i, j, vectors, lengths, self.radial_basis(lengths), self.cutoff_fn(lengths), kinds)

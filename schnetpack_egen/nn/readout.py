@@ -83,9 +83,13 @@ class PooledReadout(Storable):
             pooled = self.structure_net(torch.cat([max_by(features, structure, n_structures), mean], 1))
             if self.pooling is not None:
                 if grouped:
-                    pooled = self.pooling(pooled, inputs[keys.idx_ensemble], inputs[keys.n_conformers].shape[0])
+                    pooled = self.pooling(
+                        pooled, inputs[keys.idx_ensemble], inputs[keys.n_conformers].shape[0]
+                    )
             if pooled.shape[0] % self.n_parts != 0:
-                raise ValueError("this model predicts from pairs of structures: the catalyst, then its complex")
+                raise ValueError(
+                    "this model predicts from pairs of structures: the catalyst, then its complex"
+                )
             outputs.append(self.head(pooled.reshape(-1, self.n_parts * pooled.shape[1])))
         if self.atom_head is not None:
             totals = sum_by(self.atom_head(atoms), structure, n_structures)

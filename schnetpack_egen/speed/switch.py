@@ -20,7 +20,9 @@ def uses_kernels(model: EGenModel, setting: bool | str) -> bool:
     return setting is not False and not model.required_derivatives and native.supports(model.representation)
 
 
-def forward_function(model: EGenModel, setting: bool | str) -> Callable[[dict[str, Tensor]], dict[str, Tensor]]:
+def forward_function(
+    model: EGenModel, setting: bool | str
+) -> Callable[[dict[str, Tensor]], dict[str, Tensor]]:
     """The model's outputs for a batch that this package built, on the CPU kernels if possible."""
 
     def on_kernels(batch: dict[str, Tensor]) -> dict[str, Tensor]:

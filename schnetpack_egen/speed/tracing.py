@@ -10,25 +10,39 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
+from unittest import mock
 
 import torch
 from schnetpack import properties
 from torch import Tensor, nn
 
 from schnetpack_egen import keys
+from schnetpack_egen.nn.ops import sum_by
 
 log = logging.getLogger(__name__)
+
+MAX_PROGRAMS = 3  # one serves all sizes, unless they pass a limit that the compiler assumed
 
 type Batch = dict[str, Tensor]
 
 # What each entry's first axis counts. Entries of one kind share a symbol in the trace.
 AXES = {
-    **dict.fromkeys((properties.Z, properties.R, properties.idx_m, keys.atom_features, keys.force_labels), "atoms"),
-    **dict.fromkeys((properties.idx_i, properties.idx_j, properties.offsets, keys.hops, keys.bond_types), "edges"),
-    **dict.fromkeys((properties.n_atoms, properties.cell, keys.idx_ensemble, keys.stress_labels), "structures"),
+    **dict.fromkeys(
+        (properties.Z, properties.R, properties.idx_m, keys.atom_features, keys.force_labels), "atoms"
+    ),
+    **dict.fromkeys(
+        (properties.idx_i, properties.idx_j, properties.offsets, keys.hops, keys.bond_types), "edges"
+    ),
+    **dict.fromkeys(
+        (properties.n_atoms, properties.cell, keys.idx_ensemble, keys.stress_labels), "structures"
+    ),
     keys.n_conformers: "ensembles",
     keys.labels: "samples",
 }
+
+
+def _plain_scatter_add(values: Tensor, index: Tensor, size: int, dim: int = 0) -> Tensor:
+    return sum_by(values.transpose(0, dim), index, size).transpose(0, dim)
 
 
 class _Call(nn.Module):
@@ -49,7 +63,9 @@ class _Program:
     def fits(self, sizes: dict[str, int]) -> bool:
         from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
-        return eval(self.assumptions, SYMPY_INTERP, {"L": {f"t{n}": sizes[a] for n, a in enumerate(self.free_axes)}})
+        return eval(
+            self.assumptions, SYMPY_INTERP, {"L": {f"t{n}": sizes[a] for n, a in enumerate(self.free_axes)}}
+        )
 
 
 class Traced:
@@ -67,7 +83,7 @@ class Traced:
     ) -> None:
         self.call, self.fixed = _Call(model, function), fixed
         self.weights = dict(self.call.named_parameters()) | dict(self.call.named_buffers())
-        self.programs: dict[tuple, _Program] = {}
+        self.programs: dict[tuple, list[_Program]] = {}
         self.failed = False
 
     def __call__(self, batch: Batch) -> list[Tensor]:
@@ -77,28 +93,35 @@ class Traced:
         if self.failed or any(size < 2 for axis, size in sizes.items() if axis not in self.fixed):
             return self._eager(batch)
         kind = (*batch, *(sizes.get(axis) for axis in self.fixed))
-        if kind not in self.programs:
-            return self._first_call(kind, batch)
-        if not self.programs[kind].fits(sizes):
-            return self._eager(batch)
-        with torch.no_grad():
-            return self.programs[kind].run(*self.weights.values(), *batch.values())
+        programs = self.programs.setdefault(kind, [])
+        for program in programs:
+            if program.fits(sizes):
+                with torch.no_grad():
+                    return program.run(*self.weights.values(), *batch.values())
+        return self._first_call(programs, batch)
 
     def _eager(self, batch: Batch) -> list[Tensor]:
         with torch.enable_grad():
-            return [result.detach() for result in self.call({key: value.detach() for key, value in batch.items()})]
+            return [
+                result.detach() for result in self.call({key: value.detach() for key, value in batch.items()})
+            ]
 
-    def _first_call(self, kind: tuple, batch: Batch) -> list[Tensor]:
+    def _first_call(self, programs: list[_Program], batch: Batch) -> list[Tensor]:
         expected = self._eager(batch)
         log.info("Compiling the model. This takes a minute or two the first time, and is cached.")
         try:
+            if len(programs) == MAX_PROGRAMS:
+                raise RuntimeError("this model ties its compiled code to the sizes of one batch")
             program = self._compile(batch)
             with torch.no_grad():
                 results = program.run(*self.weights.values(), *batch.values())
             for result, reference in zip(results, expected, strict=True):
-                if reference.numel() and not (result - reference).abs().max() <= 1e-2 * reference.abs().max() + 1e-4:
+                if (
+                    reference.numel()
+                    and not (result - reference).abs().max() <= 1e-2 * reference.abs().max() + 1e-4
+                ):
                     raise RuntimeError("the compiled result differs from the eager one")
-            self.programs[kind] = program
+            programs.append(program)
         except Exception as error:  # the compiler's errors share no base class
             self.failed = True
             cause = str(error).strip().partition("\n")[0]
@@ -118,7 +141,9 @@ class Traced:
                 name: tensor.detach().requires_grad_(weight.requires_grad)
                 for (name, weight), tensor in zip(self.weights.items(), tensors, strict=False)
             }
-            entries = {key: tensor.detach() for key, tensor in zip(batch, tensors[len(weights) :], strict=True)}
+            entries = {
+                key: tensor.detach() for key, tensor in zip(batch, tensors[len(weights) :], strict=True)
+            }
             return [result.detach() for result in torch.func.functional_call(self.call, weights, (entries,))]
 
         shapes = ShapeEnv()
@@ -127,12 +152,16 @@ class Traced:
             if (axis := AXES[key]) not in symbols and axis not in self.fixed:
                 symbol = shapes.create_symbol(len(value), ConstantSource(axis), DimDynamic.DYNAMIC)
                 symbols[axis] = shapes.create_symintnode(symbol, hint=len(value))
-        fakes: list[Any] = [mode.from_tensor(weight.detach(), static_shapes=True) for weight in self.weights.values()]
+        fakes: list[Any] = [
+            mode.from_tensor(weight.detach(), static_shapes=True) for weight in self.weights.values()
+        ]
         with mode:
             for key, value in batch.items():
                 shape = (symbols.get(AXES[key], len(value)), *value.shape[1:])
                 fakes.append(torch.empty(shape, dtype=value.dtype, device=value.device))
-        with torch.enable_grad():
+        # The host's scatter is TorchScript, which would freeze SchNet's and PaiNN's edge count. It is
+        # replaced by the same sum in Python, for the length of the trace only.
+        with torch.enable_grad(), mock.patch("schnetpack.nn.scatter._scatter_add", _plain_scatter_add):
             graph = make_fx(flat, tracing_mode="symbolic")(*fakes)
         graph.graph.eliminate_dead_code()
         graph.recompile()

@@ -59,7 +59,9 @@ class TimeBudget(pl.Callback):
             for group in trainer.optimizers[0].param_groups:
                 group["lr"] = task.lr * factor
 
-    def on_train_batch_end(self, trainer: pl.Trainer, task: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, task: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
         if trainer.world_size > 1 and self._anchor is not None and trainer.global_step % STEPS_PER_CLOCK_READ:
             return
         now = trainer.strategy.broadcast(self.elapsed)

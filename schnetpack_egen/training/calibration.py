@@ -14,6 +14,7 @@ from schnetpack_egen.data.statistics import TargetStatistics, target_statistics
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.inference.loading import load_run
 from schnetpack_egen.model import EGenModel
+from schnetpack_egen.nn.dense import DenseRepresentation
 from schnetpack_egen.nn.egennet import EGenNet
 from schnetpack_egen.nn.ops import sum_by
 from schnetpack_egen.training.datamodule import EGenDataModule
@@ -26,6 +27,8 @@ def calibrate(model: EGenModel, data: EGenDataModule) -> TargetStatistics:
     readout = model.output_modules[0]
     if protocol.name != "paper" and store.n_parts != getattr(readout, "n_parts", 1):
         raise InputError("this archive holds pairs of structures; train it with experiment=bde")
+    if isinstance(model.representation, DenseRepresentation):
+        model.representation.check(int(store["n_atoms"].max()), bool(store["pbc"].any()))
     train = data.split["train"]
     statistics = target_statistics(protocol, train, model.description["extensive"], data.reference_energies())
     scale = statistics.scale
@@ -88,7 +91,9 @@ def warn_if_vectors_vanish(model: EGenModel, data: EGenDataModule) -> None:
     samples = data.protocol.evaluation(data.split["train"])
     pieces = data.batches.split_up(samples, data.eval_atoms)
     for piece in pieces[:: len(pieces) // 10 + 1]:
-        batch: dict[str, Any] = {key: value.to(model.seen_elements.device) for key, value in data.batches[piece].items()}
+        batch: dict[str, Any] = {
+            key: value.to(model.seen_elements.device) for key, value in data.batches[piece].items()
+        }
         with torch.no_grad():
             vectors = model.representation(model.input_modules[-1](batch))["vector_representation"]
         owner, sizes = batch[properties.idx_m], batch[properties.n_atoms]

@@ -76,14 +76,18 @@ class EGenDataModule(pl.LightningDataModule):
     ) -> None:
         super().__init__()
         if train_sampler_cls is not None:
-            raise InputError("data.train_sampler_cls is not supported here: data.protocol decides the sampling")
+            raise InputError(
+                "data.train_sampler_cls is not supported here: data.protocol decides the sampling"
+            )
         if force_keys and not forces:
             raise InputError(f"unknown setting data.{next(iter(force_keys))}")
         if batch_size < 1:
             raise InputError(f"data.batch_size must be at least 1, got {batch_size}")
         self.work_dir = Path(work_dir)
         self.data_dir = self.work_dir / Path(data_dir).expanduser()
-        self.source, self.labels, self.test_source = (self.locate(path) for path in (source, labels, test_source))
+        self.source, self.labels, self.test_source = (
+            self.locate(path) for path in (source, labels, test_source)
+        )
         self.dataset, self.url, self.references = dataset, url, reference_energies
         self.spec = GraphSpec(**graph)
         self.settings = DataSettings(
@@ -108,7 +112,12 @@ class EGenDataModule(pl.LightningDataModule):
         self.rdkit_features = rdkit_features
         self.split_settings = SplitSettings(split, split_seed, val_fraction, test_fraction, dataset is None)
         self.protocol_arguments = protocol, max_conformers, train_conformers
-        self.batch_size, self.eval_atoms, self.num_workers, self.seed = batch_size, eval_atoms, num_workers, seed
+        self.batch_size, self.eval_atoms, self.num_workers, self.seed = (
+            batch_size,
+            eval_atoms,
+            num_workers,
+            seed,
+        )
         self.epoch_samples = min(min_epoch_samples, max_epoch_samples), max_epoch_samples
 
     def locate(self, path: str | None) -> Path | None:
@@ -121,7 +130,11 @@ class EGenDataModule(pl.LightningDataModule):
         if source is None:
             if self.dataset is None:
                 raise InputError("name your structures with data.source=PATH")
-            source = DEMO_ARCHIVE if self.dataset == "demo" else fetch_archive(self.dataset, self.data_dir, self.url)
+            source = (
+                DEMO_ARCHIVE
+                if self.dataset == "demo"
+                else fetch_archive(self.dataset, self.data_dir, self.url)
+            )
         contents = [content_key(path) for path in (source, self.labels, self.test_source)]
 
         def prepare(folder: Path) -> None:
@@ -158,7 +171,11 @@ class EGenDataModule(pl.LightningDataModule):
     def identity(self) -> dict[str, str]:
         """Equal between two runs exactly if they have the same data, split and protocol."""
         split = digest({subset: items.tolist() for subset, items in self.split.items()})
-        return {"data": self.store.folder.name.rpartition("-")[2], "split": split, "protocol": self.protocol.name}
+        return {
+            "data": self.store.folder.name.rpartition("-")[2],
+            "split": split,
+            "protocol": self.protocol.name,
+        }
 
     @brief_errors()
     def prepare_data(self) -> None:
@@ -180,7 +197,9 @@ class EGenDataModule(pl.LightningDataModule):
         items, name = self.split["train"], self.protocol.name
         one_pass = len(items) if name == "ensemble" else len(self.protocol.structures_of(items))
         n_batches = math.ceil(np.clip(one_pass, *self.epoch_samples) / (self.batch_size * n_ranks))
-        return self._loader(TrainingSampler(self.protocol, items, self.batch_size, n_batches, self.seed, rank, n_ranks))
+        return self._loader(
+            TrainingSampler(self.protocol, items, self.batch_size, n_batches, self.seed, rank, n_ranks)
+        )
 
     def val_dataloader(self) -> DataLoader:
         return self._evaluation_loader("val")

@@ -25,7 +25,9 @@ class PropertyLoss(nn.Module):
         self.register_buffer("spread", torch.ones(len(targets), dtype=torch.float64))
 
     def forward(self, batch: dict[str, Tensor], outputs: dict[str, Tensor]) -> Tensor:
-        errors, count = _masked_error(torch.stack([outputs[name] for name in self.targets], 1), batch[keys.labels])
+        errors, count = _masked_error(
+            torch.stack([outputs[name] for name in self.targets], 1), batch[keys.labels]
+        )
         return (errors / self.spread).sum() / count
 
     def of_scores(self, scores: Scores) -> float:
@@ -51,4 +53,6 @@ class ForceLoss(nn.Module):
 
     def of_scores(self, scores: Scores) -> float:
         stress = self.stress_weight * scores["stress"]["mae"] if "stress" in scores else 0.0
-        return 3**0.5 * scores["forces"]["rmse"] + self.energy_weight * scores["energy_per_atom"]["mae"] + stress
+        return (
+            3**0.5 * scores["forces"]["rmse"] + self.energy_weight * scores["energy_per_atom"]["mae"] + stress
+        )

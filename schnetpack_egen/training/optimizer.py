@@ -63,7 +63,9 @@ class Soap(torch.optim.AdamW):
         gradient = torch.stack([torch.zeros_like(w) if w.grad is None else w.grad for w in weights])
         state = self.state[weights[0]]
         if not state:
-            state.update(step=torch.tensor(0.0), mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
+            state.update(
+                step=torch.tensor(0.0), mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient)
+            )
             state.update(rows=gradient @ gradient.mT * 0, columns=gradient.mT @ gradient * 0)
         step = group["steps"] = group.get("steps", 0) + 1  # a Python number: reading it never stalls a GPU
         state["mean"].lerp_(gradient, 1 - beta1)

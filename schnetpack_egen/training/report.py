@@ -59,11 +59,14 @@ class RunReport(pl.Callback):
         labels = data.protocol.item_labels[data.split["test"]]
         metrics = {
             "test": task.scores.get("test", {}),
-            "test_of_training_mean": score(np.broadcast_to(task.statistics.mean, labels.shape), labels, task.targets),
+            "test_of_training_mean": score(
+                np.broadcast_to(task.statistics.mean, labels.shape), labels, task.targets
+            ),
             "val": min(self.history, key=lambda entry: entry["val_loss"])["val"],
             "units": description["units"],
             "protocol": data.protocol.name,
-            "split": asdict(data.split_settings) | {subset: len(items) for subset, items in data.split.items()},
+            "split": asdict(data.split_settings)
+            | {subset: len(items) for subset, items in data.split.items()},
             "identity": data.identity(),
             "representation": description["representation"],
             "graph": description["graph"],

@@ -11,8 +11,6 @@ from schnetpack_egen.speed.switch import forward_function
 from schnetpack_egen.speed.tracing import Batch, Traced
 
 
-
-
 class _KnownGradients(torch.autograd.Function):
     """Hands finished gradients to autograd, where DDP and gradient accumulation expect them."""
 
@@ -40,7 +38,9 @@ class TracedStep:
             weights = [weight for weight in model.parameters() if weight.requires_grad]
             return [value, *torch.autograd.grad(value, weights, materialize_grads=True)]
 
-        fixed = ("samples", "ensembles") + (() if model.description["protocol"] == "ensemble" else ("structures",))
+        fixed = ("samples", "ensembles") + (
+            () if model.description["protocol"] == "ensemble" else ("structures",)
+        )
         self.traced = Traced(nn.ModuleList([model, loss]), loss_and_gradients, fixed)
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
 

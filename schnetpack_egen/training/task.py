@@ -73,14 +73,19 @@ class EGenTask(AtomisticTask):
         network = self.model.representation
         constants = [buffer.tolist() for buffer in network.buffers()], getattr(network, "message_scale", None)
         shapes = {name: tuple(value.shape) for name, value in self.model.state_dict().items()}
-        self.identity = self.data.identity() | {"graph": str(self.model.signature), "model": digest(shapes, constants)}
+        self.identity = self.data.identity() | {
+            "graph": str(self.model.signature),
+            "model": digest(shapes, constants),
+        }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["identity"] = self.identity
 
     @brief_errors()
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if changed := [name for name, value in self.identity.items() if checkpoint["identity"][name] != value]:
+        if changed := [
+            name for name, value in self.identity.items() if checkpoint["identity"][name] != value
+        ]:
             raise InputError(
                 f"this run cannot be resumed, because its {' and '.join(changed)} changed. Choose a new run.id; "
                 "globals.init_from=RUN starts it from the old weights"
@@ -101,12 +106,18 @@ class EGenTask(AtomisticTask):
 
     def on_train_start(self) -> None:
         setting = self.compile_setting
-        worth_tracing = setting is True or (setting == "auto" and (self.minutes or math.inf) >= MINUTES_WORTH_TRACING)
+        worth_tracing = setting is True or (
+            setting == "auto" and (self.minutes or math.inf) >= MINUTES_WORTH_TRACING
+        )
         if uses_kernels(self.model, setting):
             self.path = "kernels"
         elif worth_tracing and getattr(self.model.representation, "traceable", True):
             self.path = "traced"
-        self._step = TracedStep(self.model, self.loss) if self.path == "traced" else plain_step(self.model, self.loss, setting)
+        self._step = (
+            TracedStep(self.model, self.loss)
+            if self.path == "traced"
+            else plain_step(self.model, self.loss, setting)
+        )
 
     def on_train_end(self) -> None:
         if isinstance(self._step, TracedStep) and self._step.traced.failed:
@@ -151,7 +162,9 @@ class EGenTask(AtomisticTask):
     def _finish_scoring(self, subset: str) -> Scores:
         torch.set_float32_matmul_precision(self._training_precision)
         self._tally.merge(lambda part: self.trainer.strategy.reduce(part, reduce_op="sum"))
-        scores = self.scores[subset] = self._tally.scores(self.data.protocol.item_labels[self.data.split[subset]])
+        scores = self.scores[subset] = self._tally.scores(
+            self.data.protocol.item_labels[self.data.split[subset]]
+        )
         if subset == "val":
             self.log_dict({f"val_{name}_mae": score["mae"] for name, score in scores.items()}, sync_dist=True)
         return scores

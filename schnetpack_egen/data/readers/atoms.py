@@ -15,9 +15,16 @@ NAME_KEYS = ("_id", "name", "id")
 
 
 def from_atoms(
-    atoms: Atoms, where: str, stem: str, unnamed: str, options: ReadOptions, units: dict[str, str] | None = None
+    atoms: Atoms,
+    where: str,
+    stem: str,
+    unnamed: str,
+    options: ReadOptions,
+    units: dict[str, str] | None = None,
 ) -> Record:
-    tags: dict[str, Any] = {key: value for key, value in atoms.arrays.items() if key not in ("numbers", "positions")}
+    tags: dict[str, Any] = {
+        key: value for key, value in atoms.arrays.items() if key not in ("numbers", "positions")
+    }
     # Results left over from another geometry are not labels of this one.
     if getattr(atoms.calc, "atoms", None) is not None and not atoms.calc.check_state(atoms):
         tags |= atoms.calc.results

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from schnetpack_egen.data.readers.atoms import read_database
@@ -52,6 +53,7 @@ def naming_failures(file: str) -> Iterator[None]:
 
 
 def read_files(path: Path, options: ReadOptions) -> Records:
+    options = replace(options, in_folder=path.is_dir())
     for file in structure_files(path):
         (stem, kind), compressed = _stem_and_kind(file), file.suffix.lower() == ".gz"
         if not file.stat().st_size:
@@ -62,7 +64,7 @@ def read_files(path: Path, options: ReadOptions) -> Records:
                     if kind in SDF:
                         yield from read_sdf(stream, str(file), stem, options)
                     else:
-                        yield from read_xyz(stream, str(file), stem, options, in_folder=path.is_dir())
+                        yield from read_xyz(stream, str(file), stem, options)
             elif kind in TABLES and not compressed:
                 yield from read_smiles(file, options)
             elif kind == ".db" and not compressed:

@@ -37,13 +37,17 @@ class _Archive:
     """Members by file name, in any folder of the archive and any letter case."""
 
     def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise InputError(f"{path}: no such archive")
         self.path = path
         self.members: dict[str, zipfile.ZipInfo] = {}
         with naming_failures(str(path)), zipfile.ZipFile(path) as archive:
             for member in archive.infolist():
                 place = PureWindowsPath(member.filename)  # knows both separators, and drives
                 if place.anchor or ".." in place.parts:
-                    raise InputError(f"{path}: the member {member.filename!r} points outside the archive's folder")
+                    raise InputError(
+                        f"{path}: the member {member.filename!r} points outside the archive's folder"
+                    )
                 if member.file_size > MAX_MEMBER_BYTES:
                     raise InputError(f"{path}: {member.filename} is larger than the limit of 32 GiB")
                 self.members[place.name.lower()] = member
@@ -88,7 +92,9 @@ def _kraken(archive: _Archive, options: ReadOptions) -> Source:
             for key, (block, weight, labels) in entry[2].items()
         ]
     except (pickle.UnpicklingError, EOFError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{file}: refused, since it is not Kraken's layout of plain data: {error}") from error
+        raise InputError(
+            f"{file}: refused, since it is not Kraken's layout of plain data: {error}"
+        ) from error
 
     def read(where: str, name: str, block: str, weight: float, labels: dict[str, Any]) -> Record:
         if not weight >= 0:
@@ -126,7 +132,11 @@ def _bde(archive: _Archive, options: ReadOptions) -> Source:
                     record.part = part
                 yield record
 
-    rows = by_id(parse_table(archive.read("BDE.txt"), f"{archive.path}/BDE.txt", [BDE_COLUMN], "Name"), "Name")
-    table = {name: Row(row.where, {"binding_energy": lookup(row.tags, BDE_COLUMN)}) for name, row in rows.items()}
+    rows = by_id(
+        parse_table(archive.read("BDE.txt"), f"{archive.path}/BDE.txt", [BDE_COLUMN], "Name"), "Name"
+    )
+    table = {
+        name: Row(row.where, {"binding_energy": lookup(row.tags, BDE_COLUMN)}) for name, row in rows.items()
+    }
     units = {"binding_energy": "kcal/mol"}
     return Source(str(archive.path), records(), table, n_parts=2, is_benchmark=True, units=units)

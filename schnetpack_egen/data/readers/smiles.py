@@ -3,6 +3,7 @@
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 from ase import units
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdDistGeom, rdForceFieldHelpers
@@ -29,7 +30,8 @@ def read_smiles(path: Path, options: ReadOptions) -> Records:
     column = next(filter(None, (find_key(name, columns) for name in SMILES_COLUMNS)), None)
     if column is None:
         raise InputError(f"{path}: no 'smiles' column; the columns are {', '.join(columns)}")
-    for name, row in by_id(rows, id_column(columns, options.id_key, str(path)) or column).items():
+    id_key = options.id_key or find_key(options.usual_id_key or "", columns)
+    for name, row in by_id(rows, id_column(columns, id_key, str(path)) or column).items():
         try:
             mol, energies = embed(row.tags[column], options.n_conformers, options.conformer_seed)
         except InputError as error:
@@ -65,9 +67,12 @@ def embed(smiles: str, n_conformers: int, seed: int) -> tuple[Chem.Mol, list[flo
         # Through the canonical form, so that every spelling of a molecule gets the same conformers.
         mol = Chem.AddHs(Chem.MolFromSmiles(Chem.MolToSmiles(mol)))
         if mol.GetNumAtoms() > MAX_SMILES_ATOMS:
-            raise InputError(f"{mol.GetNumAtoms()} atoms; conformers are generated for up to {MAX_SMILES_ATOMS}")
+            raise InputError(
+                f"{mol.GetNumAtoms()} atoms; conformers are generated for up to {MAX_SMILES_ATOMS}"
+            )
         settings = rdDistGeom.ETKDGv3()
-        settings.randomSeed = seed + 1  # RDKit's seed 0 repeats one conformer
+        # RDKit's small seeds give nearly the same conformers over and over.
+        settings.randomSeed = int(np.random.default_rng(seed).integers(2**20, 2**22))
         settings.pruneRmsThresh = 0.3
         if not rdDistGeom.EmbedMultipleConfs(mol, n_conformers, settings):
             settings.useRandomCoords = True

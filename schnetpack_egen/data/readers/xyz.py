@@ -15,7 +15,7 @@ ENTRY = re.compile(r'(?:^|\s)([^\s="]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|(\S+))')
 GEOMETRY_KEYS = {"lattice": "Lattice", "properties": "Properties", "pbc": "pbc"}
 
 
-def read_xyz(stream: TextIO, file: str, stem: str, options: ReadOptions, in_folder: bool) -> Records:
+def read_xyz(stream: TextIO, file: str, stem: str, options: ReadOptions) -> Records:
     """Without a `name`, frames take the file's name in a folder or alone, and their comment otherwise."""
     lines = iter(stream)
     count, number = next(filter(str.strip, lines), None), 0
@@ -30,7 +30,7 @@ def read_xyz(stream: TextIO, file: str, stem: str, options: ReadOptions, in_fold
             return
         text, comment = "".join(chain([count], frame)), frame[0].strip()
         count = next(filter(str.strip, lines), None)
-        if in_folder or (number == 1 and count is None):
+        if options.in_folder or (number == 1 and count is None):
             unnamed = stem
         else:
             unnamed = comment if comment and not ENTRY.search(comment) else str(number)
@@ -46,13 +46,15 @@ def _is_cut_off(frame: list[str]) -> bool:
 
 
 def _read_frame(text: str, where: str, stem: str, unnamed: str, options: ReadOptions) -> Record:
-    text_keys = {key.casefold() for key in (*NAME_KEYS, options.id_key) if key}
+    text_keys = {key.casefold() for key in (*NAME_KEYS, options.id_key, options.usual_id_key) if key}
 
     def parse_comment(comment: str) -> dict[str, Any]:
-        entries = {key: quoted or bare for key, quoted, bare in ENTRY.findall(comment)}
+        entries = {key: re.sub(r"\\(.)", r"\1", quoted) or bare for key, quoted, bare in ENTRY.findall(comment)}
         if not entries:
             return {}
-        usual = re.sub(r"(?i)(?<!\S)(lattice|properties|pbc)(?=\s*=)", lambda m: GEOMETRY_KEYS[m[1].lower()], comment)
+        usual = re.sub(
+            r"(?i)(?<!\S)(lattice|properties|pbc)(?=\s*=)", lambda m: GEOMETRY_KEYS[m[1].lower()], comment
+        )
         # ASE would read the id 007 as 7, and the label 1,5 as two numbers.
         return key_val_str_to_dict(usual) | {
             key: value

@@ -1,0 +1,19 @@
+# @package _global_
+model:
+  representation:
+    _target_: schnetpack_egen.EGenNetPlus
+    n_atom_basis: 64
+    n_interactions: 3
+    rdkit_features: ${oc.select:data.rdkit_features,false}
+    message_scale: 0.3
+    n_radial: 16
+    radial_basis:
+      _target_: schnetpack.nn.BesselRBF
+      n_rbf: 10
+      cutoff: ${globals.cutoff}
+    cutoff_fn:  # applied on the radius graph only
+      _target_: schnetpack.nn.CosineCutoff
+      cutoff: ${globals.cutoff}
+
+globals:
+  preferred_graph: ${oc.select:globals.sparse_graph,radius}

@@ -1,0 +1,60 @@
+"""`spkegen predict` and `spkegen evaluate`."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument(
+        "runs", nargs="+", metavar="RUN", help="a run's folder or model file; several are averaged"
+    )
+    shared.add_argument(
+        "file", metavar="FILE", help="SDF, XYZ, a folder of them, a database, SMILES or a MARCEL archive"
+    )
+    shared.add_argument("--id-key", help="the tag or column with each molecule's id, or 'filename'")
+    shared.add_argument("--weight-key", help="the tag with each conformer's Boltzmann weight")
+    shared.add_argument("--per-structure", action="store_true", help="do not group conformers by name")
+    shared.add_argument("--skip-bad", action="store_true", help="list bad records and leave them out")
+    shared.add_argument("--length-unit", help="of a force field's input (default: as in training)")
+    shared.add_argument("--device", default="cpu", help="cpu (default) or cuda")
+    shared.add_argument("--dtype", default="float32", choices=["float32", "float64"])
+
+    predict = commands.add_parser("predict", parents=[shared], help="predict for a file of structures")
+    predict.add_argument("-o", "--output", help="a .csv or .extxyz file (default: CSV on standard output)")
+    predict.set_defaults(command=_predict)
+
+    evaluate = commands.add_parser("evaluate", parents=[shared], help="score a labelled file")
+    evaluate.add_argument("--labels", help="a CSV or xlsx table of labels, joined by id")
+    evaluate.add_argument("--label-id-key", help="that table's id column")
+    for name in ("energy", "forces", "stress"):
+        for kind in ("key", "unit"):
+            evaluate.add_argument(f"--{name}-{kind}", help="for a force field (default: as in training)")
+    evaluate.add_argument("-o", "--output", help="also write the scores as JSON")
+    evaluate.set_defaults(command=_evaluate)
+
+
+def _predict(runs: list[str], file: str, output: str | None, **options: Any) -> None:
+    from schnetpack_egen.inference.prediction import predict, predictions
+    from schnetpack_egen.inference.writers import write_csv
+
+    if output:
+        print(f"Wrote {len(predict(runs, file, output, **options))} predictions to {output}")
+        return
+    with predictions(runs, file, **options) as result:
+        write_csv(result, sys.stdout)
+
+
+def _evaluate(runs: list[str], file: str, output: str | None, **options: Any) -> None:
+    from schnetpack_egen.inference.evaluation import scores_of
+    from schnetpack_egen.inference.prediction import predictions
+    from schnetpack_egen.scoring import score_table
+
+    with predictions(runs, file, labelled=True, **options) as result:
+        scores, units = scores_of(result), result.description["units"]
+    print(score_table({"": scores}, units))
+    if output:
+        Path(output).write_text(json.dumps(scores, indent=1))

@@ -1,0 +1,34 @@
+"""CSV output that is safe to open in a spreadsheet."""
+
+import csv
+import os
+import re
+from pathlib import Path
+from typing import TextIO
+
+import pandas as pd
+
+from schnetpack_egen.errors import InputError
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, str):
+        return "" if value is pd.NA else f"{value:.12g}" if isinstance(value, float) else str(value)
+    # A leading apostrophe keeps a spreadsheet from running the text as a formula.
+    is_formula = value.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-]?[\d.]+", value)
+    return f"'{value}" if is_formula else value
+
+
+def write_table(table: pd.DataFrame, stream: TextIO) -> None:
+    rows = [table.columns, *table.itertuples(index=False, name=None)]
+    csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+
+
+def check_not_input(output: Path, source: object) -> None:
+    if (
+        isinstance(source, str | os.PathLike)
+        and output.exists()
+        and Path(source).exists()
+        and output.samefile(source)
+    ):
+        raise InputError(f"{output}: the output would overwrite the input")

@@ -1,0 +1,156 @@
+"""The tuned paths against the eager one. Their speed is measured in benchmarks/."""
+
+import numpy as np
+import pytest
+import torch
+from ase import Atoms
+from ase.build import bulk
+from support import (
+    BONDS,
+    RADIUS,
+    atoms_of,
+    batch_for,
+    copper_cells,
+    labelled_sdf,
+    metrics,
+    rattled,
+    train,
+    untrained_force_field,
+    untrained_property_model,
+)
+from torch.testing import assert_close
+
+from schnetpack_egen import EGenCalculator, keys, predict
+from schnetpack_egen.assembly import enable_stress
+from schnetpack_egen.speed import native
+from schnetpack_egen.speed.tracing import Traced
+from schnetpack_egen.training.losses import ForceLoss, PropertyLoss
+from schnetpack_egen.training.step import TracedStep, plain_step
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+MOLECULES = [
+    Atoms("He"),
+    atoms_of("CC(N)CCCO"),
+    rattled(bulk("Cu")),
+    atoms_of("[Na+].CC(=O)[O-]"),
+    atoms_of("C"),
+]
+
+
+def labelled(model, structures, n_targets):
+    batch, generator = batch_for(model, *structures), torch.Generator().manual_seed(0)
+    shapes = {
+        keys.labels: (len(structures), n_targets),
+        keys.force_labels: batch["_positions"].shape,
+        keys.stress_labels: batch["_cell"].shape,
+    }
+    batch |= {key: torch.randn(shape, generator=generator) for key, shape in shapes.items()}
+    return {key: value.to(model.seen_elements.device) for key, value in batch.items()}
+
+
+def assert_same_step(model, tuned, loss, batch):
+    results = []
+    for step in (tuned, plain_step(model, loss, False)):
+        value = step(dict(batch))
+        results.append([value, *torch.autograd.grad(3 * value, list(model.parameters()))])
+    for found, expected in zip(*results, strict=True):
+        assert_close(found, expected, rtol=0, atol=2e-4 * float(expected.abs().max()) + 1e-8)
+
+
+@pytest.mark.parametrize("graph", [BONDS, RADIUS, {"base": "full"}], ids=lambda graph: graph["base"])
+@pytest.mark.parametrize(("width", "depth"), [(16, 1), (48, 3)])
+def test_the_kernels_agree_in_values_and_gradients(graph, width, depth):
+    model, loss = (
+        untrained_property_model("egennet", graph, width=width, depth=depth).float(),
+        PropertyLoss(["size", "total"]),
+    )
+    assert native.supports(model.representation)
+    for structures in ([s for s in MOLECULES if not s.pbc.any() or graph["base"] != "full"], MOLECULES[:1]):
+        assert_same_step(model, plain_step(model, loss, True), loss, labelled(model, structures, 2))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_traced_force_training_agrees_and_compiles_once(device):
+    model, loss = untrained_force_field(depth=2).float().to(device).train(), ForceLoss(1.0, 1.0)
+    enable_stress(model)
+    step = TracedStep(model, loss)
+    step(labelled(model, MOLECULES[1:3], 1))
+    step.traced._eager = None  # from here on, only compiled code can answer
+    for structures in (MOLECULES[2:4], copper_cells(2), [MOLECULES[0], MOLECULES[4]]):
+        with torch.no_grad():
+            model.representation.radial_layer.weight *= 0.9
+        assert_same_step(model, step, loss, labelled(model, structures, 1))
+    assert [len(programs) for programs in step.traced.programs.values()] == [1]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_compiled_calculator_agrees(device):
+    model = untrained_force_field("painn", depth=1)
+    compiled, eager = EGenCalculator(model, device, compile=True), EGenCalculator(model, compile=False)
+    for atoms in (atoms_of("CCO"), atoms_of("C"), Atoms("H"), atoms_of("CC(N)CCCO")):
+        for name in ("energy", "forces", "energies"):
+            np.testing.assert_allclose(
+                compiled.get_property(name, atoms), eager.get_property(name, atoms), atol=1e-5
+            )
+    assert [len(programs) for programs in compiled.evaluators[0].traced.programs.values()] == [1]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_traced_run_equals_an_eager_one_and_saves_a_plain_model(tmp_path, device):
+    source = labelled_sdf(tmp_path / "m.sdf")
+    settings = [
+        "experiment=property",
+        "data.source=m.sdf",
+        "globals.targets=[size]",
+        "data.protocol=ensemble",
+        f"trainer.accelerator={device}",
+    ]
+    settings += [
+        "model.representation.n_atom_basis=8",
+        "model.representation.n_interactions=1",
+        "task.optimizer_cls=torch.optim.AdamW",
+    ]
+    traced, eager = (
+        train(tmp_path, *settings, f"globals.compile={choice}", name=f"c{choice}")
+        for choice in ("true", "false")
+    )
+    assert (metrics(traced)["path"], metrics(eager)["path"]) == ("traced", "eager")
+    np.testing.assert_allclose(predict(traced, source)["size"], predict(eager, source)["size"], rtol=1e-3)
+
+
+def test_without_a_compiler_each_path_warns_once_and_falls_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", str(tmp_path / "no-compiler"))
+    monkeypatch.setenv("SPKEGEN_CACHE", str(tmp_path))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    model, loss = untrained_property_model().float(), PropertyLoss(["size", "total"])
+    batch = labelled(model, MOLECULES, 2)
+    native.kernels.cache_clear()
+    try:
+        with pytest.warns(UserWarning, match=r"No working C\+\+ compiler") as caught:
+            values = [plain_step(model, loss, choice)(batch) for choice in (True, True, False)]
+    finally:
+        native.kernels.cache_clear()
+    assert len(caught) == 1 and values[0] == values[2]
+
+    traced = Traced(model, lambda entries: [entries["_positions"].sin().sum(1)])
+    with (
+        torch._inductor.config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),)}),
+        pytest.warns(UserWarning) as caught,
+    ):
+        results = [traced(batch) for _ in range(2)]
+    assert sum("slower eager path" in str(warning.message) for warning in caught) == 1
+    assert_close(results[1], [batch["_positions"].sin().sum(1)])
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["egennet", "egennet_plus"])
+def test_a_cuda_step_agrees_with_the_cpu_and_never_waits_for_the_device(name):
+    model, loss = untrained_property_model(name).float(), PropertyLoss(["size", "total"])
+    expected = plain_step(model, loss, False)(labelled(model, MOLECULES, 2))
+    step, batch = plain_step(model.cuda(), loss.cuda(), False), labelled(model, MOLECULES, 2)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        (value := step(batch)).backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_close(value.cpu(), expected, rtol=1e-4, atol=1e-5)

@@ -1,0 +1,69 @@
+import copy
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from schnetpack_egen.training import budget
+from schnetpack_egen.training.optimizer import Soap
+
+
+def rates(monkeypatch, callback, first_step=1.0):
+    """Learning rates of a run whose steps take one second on a pretended clock, and its length."""
+    clock, group, found = SimpleNamespace(now=0.0), {}, []
+    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    trainer = SimpleNamespace(
+        global_step=0,
+        world_size=1,
+        should_stop=False,
+        estimated_stepping_batches=10**9,
+        optimizers=[SimpleNamespace(param_groups=[group])],
+        strategy=SimpleNamespace(broadcast=lambda value: value),
+    )
+    callback.on_train_start(trainer, None)
+    while not trainer.should_stop:
+        callback.on_train_batch_start(trainer, SimpleNamespace(lr=2.0), None, 0)
+        found.append(group["lr"])
+        clock.now += 1.0 if trainer.global_step else first_step
+        trainer.global_step += 1
+        callback.on_train_batch_end(trainer, None, None, None, 0)
+    return found, clock.now
+
+
+@pytest.mark.parametrize("compile_seconds", [1, 200])
+def test_the_rate_warms_up_and_anneals_within_the_budget(monkeypatch, compile_seconds):
+    found, seconds = rates(monkeypatch, budget.TimeBudget(10), compile_seconds)
+    assert 570 < seconds < 590
+    assert found[0] < 0.05 and found[-1] < 0.02 and max(found) == pytest.approx(2, rel=0.01)
+    assert found[len(found) // 2] == pytest.approx(1, rel=0.05)
+
+
+def test_a_resumed_schedule_starts_where_it_stopped(monkeypatch):
+    callback = budget.TimeBudget(10)
+    callback.load_state_dict({"spent": 300.0})
+    found, seconds = rates(monkeypatch, callback)
+    assert found[0] == pytest.approx(1, rel=0.01) and 270 < seconds < 290
+
+
+def fit(layer, optimizer, steps):
+    """Least squares with correlated inputs, which a diagonal preconditioner cannot undo."""
+    generator = torch.Generator().manual_seed(0)
+    rotation = torch.linalg.qr(torch.randn(12, 12, generator=generator)).Q
+    inputs = torch.randn(200, 12, generator=generator) * torch.logspace(0, -2, 12) @ rotation
+    targets = inputs @ torch.randn(12, 10, generator=generator)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (loss := (layer(inputs) - targets).square().mean()).backward()
+        optimizer.step()
+    return loss.item()
+
+
+def test_soap_beats_adam_on_correlated_inputs_and_resumes_exactly():
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(12, 10)
+    for_adam, soap = copy.deepcopy(layer), Soap(Soap.groups(layer), lr=0.03)
+    assert fit(layer, soap, 200) < 0.1 * fit(for_adam, torch.optim.Adam(for_adam.parameters(), lr=0.03), 200)
+    twin = copy.deepcopy(layer)
+    resumed = Soap(Soap.groups(twin))
+    resumed.load_state_dict(copy.deepcopy(soap.state_dict()))
+    assert fit(twin, resumed, 30) == fit(layer, soap, 30)
