@@ -105,6 +105,7 @@ class Benchmark:
             "egennet, 4 blocks, bonds², eager": self.training_step(ours, "eager"),
             "egennet, compiled by Inductor": self.training_step(ours, "traced"),
             "egennet, tuned path": self.training_step(ours, "tuned"),
+            "egennet, tuned, `matmul_precision=medium`": _in_bfloat16(self.training_step(ours, "tuned")),
         }
         tuned = race("Training step on Kraken, width 128, AdamW", contenders, N_BATCHES, self.device)[
             "egennet, tuned path"
@@ -211,6 +212,15 @@ class Benchmark:
             rows.append((spent, (arrays + peak_bytes(work, self.device)) / 1e6))
             print(f"| {len(atoms):,} | {rows[-1][0]:.2f} | {rows[-1][1]:.0f} |")
         print("| ratio | {:.1f} | {:.1f} |".format(*np.divide(rows[1], rows[0])))
+
+
+def _in_bfloat16(step: Work) -> Work:
+    def work() -> None:
+        torch.set_float32_matmul_precision("medium")
+        step()
+        torch.set_float32_matmul_precision("highest")
+
+    return work
 
 
 def _md_step(start: Atoms, calculator) -> Work:

@@ -28,7 +28,7 @@ _PUBLIC = {
     "load_run": "inference.loading",
     "predict": "inference.prediction",
 }
-__all__ = [*_PUBLIC]  # noqa: PLE0604
+__all__ = [*_PUBLIC]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 from schnetpack.atomistic import PairwiseDistances, Strain
 from schnetpack.transform import CastTo64
@@ -42,7 +42,7 @@ def property_model(
     sums = (targets if extensive else []) if isinstance(extensive, bool) else target_names(extensive)
     width: Any = representation.n_atom_basis
     if rdkit_features and hasattr(representation, "electronic_embeddings"):
-        representation.get_submodule("electronic_embeddings").append(AtomFeatureEmbedding(width))
+        cast(nn.ModuleList, representation.electronic_embeddings).append(AtomFeatureEmbedding(width))
     readout = PooledReadout(
         width, targets, sums, protocol == "ensemble", 2 if paired and protocol != "paper" else 1
     )

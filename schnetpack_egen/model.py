@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from schnetpack import properties
@@ -24,6 +24,12 @@ class EGenModel(Storable, NeuralNetworkPotential):
 
     __jit_unused_properties__ = ("description", "graph_spec")
     seen_elements: Tensor
+
+    if TYPE_CHECKING:  # the host's attributes are untyped
+        model_outputs: list[str]
+        do_postprocessing: bool
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __init__(
         self,

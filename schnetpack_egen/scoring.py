@@ -63,19 +63,3 @@ class Tally:
             name: _score(*sums) for name, sums in zip(DERIVED, self.sums.tolist(), strict=True) if sums[2]
         }
         return score(self.predictions.cpu().numpy(), labels, self.targets) | derived
-
-
-def score_table(columns: dict[str, Scores], units: dict[str, str]) -> str:
-    """A text table with a row per target, and MAE and RMSE for each set of scores."""
-    rows = [
-        ["target", "unit", "n", *(f"{title} {kind}".strip() for title in columns for kind in ("MAE", "RMSE"))]
-    ]
-    for target, first in next(iter(columns.values())).items():
-        figures = [
-            f"{s[target][kind]:.4g}" if target in s else ""
-            for s in columns.values()
-            for kind in ("mae", "rmse")
-        ]
-        rows.append([target, units.get(target, "eV" if target in DERIVED else ""), str(first["n"]), *figures])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -13,7 +13,7 @@ from schnetpack_egen.errors import InputError
 
 def _cell(value: object) -> str:
     if not isinstance(value, str):
-        return "" if value is pd.NA else f"{value:.12g}" if isinstance(value, float) else str(value)
+        return "" if pd.isna(value) else f"{value:.12g}" if isinstance(value, float) else str(value)
     # A leading apostrophe keeps a spreadsheet from running the text as a formula.
     is_formula = value.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-]?[\d.]+", value)
     return f"'{value}" if is_formula else value

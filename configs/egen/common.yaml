@@ -6,7 +6,7 @@ matmul_precision: null
 
 globals:
   minutes: 10
-  lr: 5e-3
+  lr: 4e-3
   compile: auto
   init_from: null
   # Range of the radial basis and, on the radius graph, of the envelope

@@ -13,4 +13,7 @@ run:
 globals:
   targets: []
   extensive: []
+  # On a sparse graph, depth buys more than width.
   sparse_graph: bonds
+  egennet_width: 32
+  egennet_depth: 8

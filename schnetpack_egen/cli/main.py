@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from schnetpack_egen import __version__
-from schnetpack_egen.cli import predicting, theory
+from schnetpack_egen.cli import comparing, predicting, theory
 from schnetpack_egen.errors import InputError
 
 
@@ -17,6 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     predicting.add_commands(commands)
+    comparing.add_commands(commands)
     theory.add_commands(commands)
     options = vars(parser.parse_args(arguments))
     logging.basicConfig(format="%(message)s")

@@ -51,7 +51,7 @@ def _predict(runs: list[str], file: str, output: str | None, **options: Any) -> 
 def _evaluate(runs: list[str], file: str, output: str | None, **options: Any) -> None:
     from schnetpack_egen.inference.evaluation import scores_of
     from schnetpack_egen.inference.prediction import predictions
-    from schnetpack_egen.scoring import score_table
+    from schnetpack_egen.reports.text import score_table
 
     with predictions(runs, file, labelled=True, **options) as result:
         scores, units = scores_of(result), result.description["units"]

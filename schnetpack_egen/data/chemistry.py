@@ -70,11 +70,16 @@ def _scaffold(mol: Chem.Mol) -> str:
     return Chem.MolToSmiles(framework)
 
 
-def scaffold_from_geometry(record: Record) -> str:
-    mol, conformer = Chem.RWMol(), Chem.Conformer(len(record.numbers))
-    for number in record.numbers:
+def molecule_from_geometry(numbers: np.ndarray, positions: np.ndarray) -> Chem.Mol:
+    """With single bonds wherever atoms are close enough."""
+    mol, conformer = Chem.RWMol(), Chem.Conformer(len(numbers))
+    for number in numbers:
         mol.AddAtom(Chem.Atom(int(number)))
-    conformer.SetPositions(np.ascontiguousarray(record.positions))
+    conformer.SetPositions(np.ascontiguousarray(positions))
     mol.AddConformer(conformer)
     rdDetermineBonds.DetermineConnectivity(mol)
-    return _scaffold(mol)
+    return mol
+
+
+def scaffold_from_geometry(record: Record) -> str:
+    return _scaffold(molecule_from_geometry(record.numbers, record.positions))

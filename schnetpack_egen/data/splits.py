@@ -37,10 +37,9 @@ def make_split(protocol: Protocol, settings: SplitSettings) -> dict[str, np.ndar
     items = items[~np.isnan(protocol.item_labels[items]).all(axis=1)]
     molecules = store["molecule"][items] if protocol.name == "paper" else items
     roles = np.array(store.roles, "U5")[molecules]
+    groups = items
     if settings.strategy == "scaffold":
         groups = np.unique(store.scaffolds, return_inverse=True)[1][molecules]
-    else:
-        groups = items
     # A column that names no validation items gives up some of its training items.
     free = (roles == "") | ((roles == "train") & ("val" not in roles))
     fractions = {"val": settings.val_fraction}

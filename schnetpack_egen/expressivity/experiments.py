@@ -40,12 +40,12 @@ class Experiment:
         for model, place, (column, trial) in tqdm(cells, self.title.partition(":")[0], delay=1, leave=False):
             accuracies = [replace(trial, model=model).accuracy(seed) for seed in range(n_seeds)]
             separable = can_separate(model, trial.pair, trial.depth, max(trial.noise, wl.TOLERANCE))
-            published = self.paper.get(model, [])[place : place + 1] if column != "control" else []
+            published = self.paper[model][place] if model in self.paper and column != "control" else np.nan
             figures = (
                 np.mean(accuracies),
                 np.std(accuracies),
                 100 if separable else 50,
-                *(published or [np.nan]),
+                published,
             )
             rows.append((model, column, *figures))
         return pd.DataFrame(rows, columns=["model", "column", "mean", "std", "limit", "paper"])

@@ -93,7 +93,7 @@ def hard_pair(name: str) -> Pair:
 
     def cloud(s: int) -> Shape:
         turn = np.radians(72)
-        mirrored, single = {
+        clouds: dict[str, tuple[list, list]] = {
             "Hard 1": ([(2, 0, 2), (1, 1, 0)], [(0, 1, s)]),
             "Hard 2": ([(2, 0, 2), (1, 1, 0)], [(1, 2, 0), (-1, 2, 0), (0, 0, s)]),
             "Hard 3": (
@@ -101,7 +101,8 @@ def hard_pair(name: str) -> Pair:
                 [(1.47633, 1.84294, 0), (-0.74309, 1.455, 0), (-0.72972, 2.82605, 0), (0, 0, s)],
             ),
             "Harder": ([(0, 1.1, 2.2 * s), (6.6 * np.cos(turn), 6.6 * np.sin(turn), 0), (-3.3, 0, 4.4)], []),
-        }[name]
+        }
+        mirrored, single = clouds[name]
         return Shape.of(np.array([*mirrored, *-np.array(mirrored), *single], float), GraphSpec("full"))
 
     return cloud(1), cloud(-1)

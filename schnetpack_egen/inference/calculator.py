@@ -54,6 +54,7 @@ class EGenCalculator(Calculator):
             FORCE_FIELD_PROPERTIES if self.is_force_field else self.description["targets"]
         )
         self._system: tuple[bytes, bytes] | None = None
+        self.results: dict[str, Any] = {}
         super().__init__(**ase_arguments)
 
     @property

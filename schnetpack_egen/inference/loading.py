@@ -40,7 +40,8 @@ def load_runs(
     runs: Run | Sequence[Run], device: str | torch.device, dtype: str | torch.dtype
 ) -> list[EGenModel]:
     """One model, or several that predict the same things."""
-    models = [load_run(run, device, dtype) for run in (runs if isinstance(runs, list | tuple) else [runs])]  # type: ignore[list-item]
+    listed = runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs]
+    models = [load_run(run, device, dtype) for run in listed]
     if not models:
         raise InputError("name at least one run")
     for key in ("kind", "targets", "units", "protocol"):

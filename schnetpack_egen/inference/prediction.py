@@ -156,7 +156,7 @@ def _settings(model: EGenModel, per_structure: bool, labelled: bool, reading: di
         **{key: facts[key] for key in ("strip_hydrogens", "n_conformers", "conformer_seed") if key in facts},
     )
     # What named and weighted the training structures is used again wherever the new file has it too.
-    usual = {f"usual_{key}": facts.get(key) for key in ("id_key", "weight_key")}
+    usual: dict[str, Any] = {f"usual_{key}": facts.get(key) for key in ("id_key", "weight_key")}
     return replace(settings, **usual, **given)
 
 

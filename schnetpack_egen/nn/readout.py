@@ -81,7 +81,7 @@ class PooledReadout(Storable):
             features = self.atom_net(atoms)
             mean = sum_by(features, structure, n_structures) / sizes[:, None]
             pooled = self.structure_net(torch.cat([max_by(features, structure, n_structures), mean], 1))
-            if self.pooling is not None:
+            if self.pooling is not None:  # noqa: SIM102  (TorchScript needs this test on its own)
                 if grouped:
                     pooled = self.pooling(
                         pooled, inputs[keys.idx_ensemble], inputs[keys.n_conformers].shape[0]

@@ -107,14 +107,15 @@ def draw_graph(record: Record, spec: GraphSpec, path: Path) -> None:
         )
     places = centred @ plane
     axes.scatter(
-        *places.T,
-        np.where(record.numbers == 1, 90, 220),
-        jmol_colors.take(record.numbers, 0, mode="clip"),
+        places[:, 0],
+        places[:, 1],
+        s=np.where(record.numbers == 1, 90, 220),
+        c=jmol_colors.take(record.numbers, 0, mode="clip"),
         edgecolors="0.2",
         zorder=3,
     )
     for place, number in zip(places, record.numbers, strict=True):
-        axes.text(*place, chemical_symbols[number], ha="center", va="center", size=7, zorder=4)
+        axes.text(place[0], place[1], chemical_symbols[number], ha="center", va="center", size=7, zorder=4)
     axes.set_title(f"{record.name}: {spec}", parse_math=False)
     axes.set_aspect("equal")
     axes.axis("off")

@@ -4,6 +4,7 @@
 flat graph, with free atom, edge and structure counts, and that graph goes to the same compiler, Inductor.
 """
 
+import functools
 import logging
 import warnings
 from collections.abc import Callable
@@ -18,6 +19,8 @@ from torch import Tensor, nn
 
 from schnetpack_egen import keys
 from schnetpack_egen.nn.ops import sum_by
+from schnetpack_egen.speed.cuda_graphs import Replayer
+from schnetpack_egen.speed.native import kernels
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +100,7 @@ class Traced:
         for program in programs:
             if program.fits(sizes):
                 with torch.no_grad():
-                    return program.run(*self.weights.values(), *batch.values())
+                    return program.run(*batch.values())
         return self._first_call(programs, batch)
 
     def _eager(self, batch: Batch) -> list[Tensor]:
@@ -108,13 +111,16 @@ class Traced:
 
     def _first_call(self, programs: list[_Program], batch: Batch) -> list[Tensor]:
         expected = self._eager(batch)
+        if batch[properties.R].is_cpu and kernels() is None:
+            self.failed = True  # no compiler, which `kernels` has reported
+            return expected
         log.info("Compiling the model. This takes a minute or two the first time, and is cached.")
         try:
             if len(programs) == MAX_PROGRAMS:
                 raise RuntimeError("this model ties its compiled code to the sizes of one batch")
             program = self._compile(batch)
             with torch.no_grad():
-                results = program.run(*self.weights.values(), *batch.values())
+                results = program.run(*batch.values())
             for result, reference in zip(results, expected, strict=True):
                 if (
                     reference.numel()
@@ -147,7 +153,8 @@ class Traced:
             return [result.detach() for result in torch.func.functional_call(self.call, weights, (entries,))]
 
         shapes = ShapeEnv()
-        mode, symbols = FakeTensorMode(shape_env=shapes), {}
+        mode = FakeTensorMode(shape_env=shapes)
+        symbols: dict[str, Any] = {}
         for key, value in batch.items():
             if (axis := AXES[key]) not in symbols and axis not in self.fixed:
                 symbol = shapes.create_symbol(len(value), ConstantSource(axis), DimDynamic.DYNAMIC)
@@ -168,4 +175,5 @@ class Traced:
         with torch.no_grad():
             run: Any = compile_fx(graph, fakes)
         assumptions = shapes.produce_guards_expression(list(symbols.values()), ignore_static=False) or "True"
-        return _Program(run, list(symbols), compile(assumptions, "<size assumptions>", "eval"))
+        bound = Replayer(functools.partial(run, *self.weights.values()))
+        return _Program(bound, list(symbols), compile(assumptions, "<size assumptions>", "eval"))

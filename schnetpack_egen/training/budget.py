@@ -35,7 +35,6 @@ class TimeBudget(pl.Callback):
         self.progress = 0.0
         self._anchor: tuple[float, float] | None = None  # clock and progress after the first step
         self._time_progress = 0.0
-        self._stored = 0.0  # from a checkpoint; the one loaded for testing must not turn the clock back
 
     @property
     def elapsed(self) -> float:
@@ -45,10 +44,11 @@ class TimeBudget(pl.Callback):
         return {"spent": self.elapsed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._stored = state["spent"]
+        # The best checkpoint, which is loaded for testing, must not turn the clock back.
+        self.spent = max(self.spent, state["spent"])
 
     def on_train_start(self, trainer: pl.Trainer, task: pl.LightningModule) -> None:
-        self.spent, self.started = self._stored, time.monotonic()
+        self.started = time.monotonic()
         self._time_progress = self.spent / (USED_SHARE * self.seconds)
         self._last_step = max(trainer.estimated_stepping_batches, 1)
 

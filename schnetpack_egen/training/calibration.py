@@ -42,7 +42,7 @@ def calibrate(model: EGenModel, data: EGenDataModule) -> TargetStatistics:
     model.postprocessors[-1].assign(torch.from_numpy(statistics.baseline))
     model.describe(
         elements=statistics.elements,
-        units=store.units,
+        units=store.units | ({"energy_per_atom": "eV"} if settings.force_keys else {}),
         rdkit_features=data.rdkit_features,
         strip_hydrogens=settings.strip_hydrogens,
         max_conformers=protocol.max_conformers,
@@ -53,7 +53,7 @@ def calibrate(model: EGenModel, data: EGenDataModule) -> TargetStatistics:
         has_weights=not np.isnan(store["log_weight"]).all(),
         force_keys=vars(settings.force_keys) if settings.force_keys else None,
     )
-    if unseen := sorted(set(np.flatnonzero(np.bincount(store["numbers"]))) - set(statistics.elements)):
+    if unseen := sorted(set(np.unique(store["numbers"]).tolist()) - set(statistics.elements)):
         log.warning("%s occurs only outside the training split; it is scored untrained.", symbols(unseen))
     return statistics
 

@@ -125,17 +125,22 @@ class EGenDataModule(pl.LightningDataModule):
         return None if path is None else self.work_dir / Path(str(path)).expanduser()
 
     @cached_property
+    def source_path(self) -> Path:
+        if self.source is not None:
+            return self.source
+        if self.dataset is None:
+            raise InputError("name your structures with data.source=PATH")
+        return (
+            DEMO_ARCHIVE if self.dataset == "demo" else fetch_archive(self.dataset, self.data_dir, self.url)
+        )
+
+    @cached_property
+    def _contents(self) -> list[list[tuple[str, str]]]:
+        return [content_key(path) for path in (self.source_path, self.labels, self.test_source)]
+
+    @cached_property
     def store(self) -> Store:
-        source = self.source
-        if source is None:
-            if self.dataset is None:
-                raise InputError("name your structures with data.source=PATH")
-            source = (
-                DEMO_ARCHIVE
-                if self.dataset == "demo"
-                else fetch_archive(self.dataset, self.data_dir, self.url)
-            )
-        contents = [content_key(path) for path in (source, self.labels, self.test_source)]
+        source = self.source_path
 
         def prepare(folder: Path) -> None:
             log.info("Preparing %s. Later runs reuse the result.", source)
@@ -143,7 +148,7 @@ class EGenDataModule(pl.LightningDataModule):
             test = None if self.test_source is None else self.settings.open(self.test_source, self.labels)
             write_store(folder, Intake(self.settings), main, test, with_database=True)
 
-        key = digest(LAYOUT, contents, asdict(self.settings))
+        key = digest(LAYOUT, self._contents, asdict(self.settings))
         store = Store(build_once(self.data_dir / f"{source.name.partition('.')[0]}-{key}", prepare))
         if store.skipped:
             log.warning("Skipped %d bad records:\n%s", len(store.skipped), "\n".join(store.skipped))
@@ -169,11 +174,15 @@ class EGenDataModule(pl.LightningDataModule):
         return None if self.references is None else reference_energies(self.references, self.settings)
 
     def identity(self) -> dict[str, str]:
-        """Equal between two runs exactly if they have the same data, split and protocol."""
-        split = digest({subset: items.tolist() for subset, items in self.split.items()})
+        """Hashes that tell runs apart. `source` covers files and labels, `data` also how they were read."""
+        members = {
+            subset: [items.tolist(), self.protocol.item_ids(items)] for subset, items in self.split.items()
+        }
+        checksums = [[checksum for _, checksum in files] for files in self._contents]
         return {
+            "source": digest(checksums, self.settings.targets, self.store["labels"].tolist()),
             "data": self.store.folder.name.rpartition("-")[2],
-            "split": split,
+            "split": digest(members),
             "protocol": self.protocol.name,
         }
 

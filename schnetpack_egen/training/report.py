@@ -1,4 +1,4 @@
-"""What a run leaves beside its model: `split.json`, `metrics.json` and a table on the screen."""
+"""What a run leaves beside its model: its split, metrics, test predictions and plots."""
 
 import json
 import platform
@@ -12,10 +12,13 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from schnetpack_egen.scoring import score, score_table
+from schnetpack_egen.reports.plots import learning_curves, parity_plots
+from schnetpack_egen.reports.text import score_table
+from schnetpack_egen.scoring import score
 from schnetpack_egen.training.budget import TimeBudget
 
 PACKAGES = ("schnetpack-egen", "schnetpack", "torch", "pytorch-lightning", "ase", "rdkit", "numpy")
+N_WORST, MAX_DRAWN_ATOMS = 6, 300
 
 
 class RunReport(pl.Callback):
@@ -30,7 +33,7 @@ class RunReport(pl.Callback):
         # The best checkpoint, which is loaded for testing, knows less than this run does.
         self.history = self.history or state["history"]
 
-    def on_train_start(self, trainer: pl.Trainer, task: Any) -> None:
+    def on_fit_start(self, trainer: pl.Trainer, task: Any) -> None:
         self._cpu_started = time.process_time()
         if trainer.is_global_zero:
             data = task.data
@@ -43,11 +46,12 @@ class RunReport(pl.Callback):
             moment = {"seconds": round(_clock(trainer).elapsed, 1), "step": trainer.global_step}
             self.history.append(moment | {"val_loss": loss, "val": task.scores["val"]})
 
-    def on_train_end(self, trainer: pl.Trainer, task: Any) -> None:
+    def on_fit_end(self, trainer: pl.Trainer, task: Any) -> None:
+        device = trainer.strategy.root_device
         self.facts = {
             "steps": trainer.global_step,
             "cpu_seconds": round(time.process_time() - self._cpu_started, 1),  # since the last resume
-            "device": torch.cuda.get_device_name(task.device) if task.device.type == "cuda" else "cpu",
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
             "threads": torch.get_num_threads(),
             "ranks": trainer.world_size,
         }
@@ -57,6 +61,7 @@ class RunReport(pl.Callback):
             return
         data, description = task.data, task.model.description
         labels = data.protocol.item_labels[data.split["test"]]
+        parameters = sum(weight.numel() for weight in task.model.parameters())
         metrics = {
             "test": task.scores.get("test", {}),
             "test_of_training_mean": score(
@@ -64,6 +69,8 @@ class RunReport(pl.Callback):
             ),
             "val": min(self.history, key=lambda entry: entry["val_loss"])["val"],
             "units": description["units"],
+            "dataset": data.dataset,
+            "source": data.source_path.name,
             "protocol": data.protocol.name,
             "split": asdict(data.split_settings)
             | {subset: len(items) for subset, items in data.split.items()},
@@ -71,7 +78,21 @@ class RunReport(pl.Callback):
             "representation": description["representation"],
             "graph": description["graph"],
             "edges_per_atom": float(data.batches.edge_starts[-1] / data.store.atom_starts[-1]),
-            "parameters": sum(weight.numel() for weight in task.model.parameters()),
+            "parameters": parameters,
+            "settings": {
+                "width": task.model.representation.n_atom_basis,
+                "parameters": parameters,
+                "lr": task.lr,
+                "optimizer": task.optimizer_cls.__name__,
+                "batch_size": data.batch_size,
+                "minutes": task.minutes,
+                "rdkit_features": data.rdkit_features,
+                "strip_hydrogens": data.settings.strip_hydrogens,
+            },
+            "samples_per_second": self.facts["steps"]
+            * data.batch_size
+            * trainer.world_size
+            / _clock(trainer).elapsed,
             "training_seconds": round(_clock(trainer).elapsed, 1),
             "path": task.path,
             **self.facts,
@@ -79,11 +100,39 @@ class RunReport(pl.Callback):
             "versions": {name: version(name) for name in PACKAGES} | {"python": platform.python_version()},
             "history": self.history,
         }
-        Path("metrics.json").write_text(json.dumps(metrics, indent=1))
+        learning_curves({description["representation"]: [metrics]}).savefig("learning_curve.png", dpi=130)
         if metrics["test"]:
+            test = _test_cases(task, labels)
+            Path("test.json").write_text(json.dumps(test))
+            parity_plots(test, description["units"]).savefig("parity.png", dpi=130)
             columns = {"test": metrics["test"], "predicting the mean:": metrics["test_of_training_mean"]}
             print(f"\n{score_table(columns, description['units'])}\n")
+        # Last and whole, since it marks the run as finished.
+        Path(".metrics.partial").write_text(json.dumps(metrics, indent=1))
+        Path(".metrics.partial").replace("metrics.json")
         print(f"Run saved in {Path.cwd()}")
+
+
+def _test_cases(task: Any, labels: np.ndarray) -> dict[str, Any]:
+    """Every test prediction, and the structures of the worst that are small enough to draw."""
+    protocol, store, items = task.data.protocol, task.data.store, task.data.split["test"]
+    ids, predictions = protocol.item_ids(items), task.test_predictions
+    errors = np.nan_to_num(np.abs(predictions - labels)) / np.maximum(task.statistics.spread, 1e-12)
+    worst = []
+    for place in np.argsort(-errors.max(axis=1))[:N_WORST]:
+        structure, column = protocol.structures_of(items[place])[-1:], errors[place].argmax()
+        if len(atoms := store.atoms_of(structure)) <= MAX_DRAWN_ATOMS and not store["pbc"][structure].any():
+            case = {"id": ids[place], "target": task.targets[column]}
+            case |= {"label": float(labels[place, column]), "prediction": float(predictions[place, column])}
+            worst.append(case | {key: store[key][atoms].tolist() for key in ("numbers", "positions")})
+    known = np.where(np.isnan(labels), np.array(None), labels)
+    return {
+        "targets": task.targets,
+        "ids": ids,
+        "labels": known.tolist(),
+        "predictions": predictions.tolist(),
+        "worst": worst,
+    }
 
 
 def _clock(trainer: Any) -> TimeBudget:

@@ -34,6 +34,8 @@ class EGenTask(AtomisticTask):
         energy_weight, stress_weight: of a force field's loss, beside 1 for the forces.
     """
 
+    optimizer_cls: Any
+
     def __init__(
         self,
         model: EGenModel,
@@ -77,6 +79,7 @@ class EGenTask(AtomisticTask):
             "graph": str(self.model.signature),
             "model": digest(shapes, constants),
         }
+        del self.identity["source"]  # `data` covers it
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["identity"] = self.identity
@@ -87,12 +90,12 @@ class EGenTask(AtomisticTask):
             name for name, value in self.identity.items() if checkpoint["identity"][name] != value
         ]:
             raise InputError(
-                f"this run cannot be resumed, because its {' and '.join(changed)} changed. Choose a new run.id; "
-                "globals.init_from=RUN starts it from the old weights"
+                f"this run cannot be resumed, because its {' and '.join(changed)} changed. "
+                "Choose a new run.id; globals.init_from=RUN starts it from the old weights"
             )
 
     def configure_optimizers(self) -> Any:
-        optimizer_cls = self.optimizer_cls
+        optimizer_cls: Any = self.optimizer_cls
         if issubclass(optimizer_cls, Soap):
             # The host passes a flat list of weights, in which dense layers cannot be told from tables.
             self.optimizer_cls = lambda params, **arguments: optimizer_cls(Soap.groups(self), **arguments)
@@ -103,8 +106,6 @@ class EGenTask(AtomisticTask):
 
     def on_fit_start(self) -> None:
         warn_if_vectors_vanish(self.model, self.data)
-
-    def on_train_start(self) -> None:
         setting = self.compile_setting
         worth_tracing = setting is True or (
             setting == "auto" and (self.minutes or math.inf) >= MINUTES_WORTH_TRACING
@@ -119,7 +120,7 @@ class EGenTask(AtomisticTask):
             else plain_step(self.model, self.loss, setting)
         )
 
-    def on_train_end(self) -> None:
+    def on_fit_end(self) -> None:
         if isinstance(self._step, TracedStep) and self._step.traced.failed:
             self.path = "eager"
         self._step = None
@@ -152,6 +153,7 @@ class EGenTask(AtomisticTask):
 
     def on_test_epoch_end(self) -> None:
         self._finish_scoring("test")
+        self.test_predictions = self._tally.predictions.cpu().numpy()
 
     def _start_scoring(self, subset: str) -> None:
         self._tally = Tally(len(self.data.split[subset]), self.targets, self.device)

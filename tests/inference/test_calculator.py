@@ -50,15 +50,17 @@ def test_one_calculator_serves_different_structures():
         assert shared.get_potential_energy(atoms) == EGenCalculator(model).get_potential_energy(atoms)
 
 
-@pytest.mark.parametrize("graph", [BONDS, {"base": "knn", "k": 3}])
+@pytest.mark.parametrize("graph", [BONDS, {"base": "knn", "k": 2}])
 def test_a_held_topology_is_smooth_and_says_when_it_is_left(graph):
-    atoms, energies = rattled(molecule("CH3OH")), []
+    """A proton leaves one water molecule for another."""
+    positions = [(0, 0, 0), (0.96, 0, 0), (-0.3, 0.9, 0), (3.4, 0.1, 0), (3.9, 0.1, 0.8), (3.9, 0.3, -0.8)]
+    atoms, energies = Atoms("OH2OH2", positions), []
     atoms.calc = EGenCalculator(untrained_force_field(graph=graph), dtype="float64")
     atoms.get_forces()
     assert not atoms.calc.topology_changed
     with pytest.warns(TopologyWarning) as caught:
-        for length in np.linspace(1.43, 2.6, 60):
-            atoms.set_distance(0, 1, length, fix=0, indices=[1, 3])
+        for length in np.linspace(0.96, 2.4, 100):
+            atoms.positions[1, 0] = length
             energies.append(atoms.get_potential_energy())
     assert len(caught) == 1 and atoms.calc.topology_changed
     assert np.abs(np.diff(energies, 3)).max() < 0.01 * np.abs(np.diff(energies)).max()

@@ -76,7 +76,8 @@ def test_traced_force_training_agrees_and_compiles_once(device):
     step = TracedStep(model, loss)
     step(labelled(model, MOLECULES[1:3], 1))
     step.traced._eager = None  # from here on, only compiled code can answer
-    for structures in (MOLECULES[2:4], copper_cells(2), [MOLECULES[0], MOLECULES[4]]):
+    # On a GPU the repeats are replayed as CUDA graphs.
+    for structures in (MOLECULES[2:4], *[copper_cells(2)] * 6, [MOLECULES[0], MOLECULES[4]]):
         with torch.no_grad():
             model.representation.radial_layer.weight *= 0.9
         assert_same_step(model, step, loss, labelled(model, structures, 1))
@@ -128,10 +129,12 @@ def test_without_a_compiler_each_path_warns_once_and_falls_back(tmp_path, monkey
     try:
         with pytest.warns(UserWarning, match=r"No working C\+\+ compiler") as caught:
             values = [plain_step(model, loss, choice)(batch) for choice in (True, True, False)]
+            values.append(TracedStep(model, loss)(batch))
     finally:
         native.kernels.cache_clear()
-    assert len(caught) == 1 and values[0] == values[2]
+    assert len(caught) == 1 and values[0] == values[2] == values[3]
 
+    monkeypatch.delenv("CXX")  # now only Inductor is without one
     traced = Traced(model, lambda entries: [entries["_positions"].sin().sum(1)])
     with (
         torch._inductor.config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),)}),

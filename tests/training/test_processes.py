@@ -81,7 +81,8 @@ def test_bad_input_ends_with_a_message_and_no_traceback(tmp_path):
 def test_other_hydra_apps_are_left_alone(tmp_path):
     program = (
         "import sys, hydra; from hydra.core.global_hydra import GlobalHydra; hydra.initialize(None, version_base=None);"
-        "print([source.provider for source in GlobalHydra.instance().config_loader().get_sources()], 'torch' in sys.modules)"
+        "sources = GlobalHydra.instance().config_loader().get_sources();"
+        "print([source.provider for source in sources], 'torch' in sys.modules)"
     )
     printed = succeed(tmp_path, "python", "-c", program)
     assert "schnetpack_egen" not in printed and printed.strip().endswith("False")

@@ -2,8 +2,8 @@
 model:
   representation:
     _target_: schnetpack_egen.EGenNet
-    n_atom_basis: 64
-    n_interactions: 4
+    n_atom_basis: ${oc.select:globals.egennet_width,64}
+    n_interactions: ${oc.select:globals.egennet_depth,4}
     rdkit_features: ${oc.select:data.rdkit_features,false}
     message_scale: 0.3
     radial_basis:

@@ -49,7 +49,9 @@ def _read_frame(text: str, where: str, stem: str, unnamed: str, options: ReadOpt
     text_keys = {key.casefold() for key in (*NAME_KEYS, options.id_key, options.usual_id_key) if key}
 
     def parse_comment(comment: str) -> dict[str, Any]:
-        entries = {key: re.sub(r"\\(.)", r"\1", quoted) or bare for key, quoted, bare in ENTRY.findall(comment)}
+        entries = {
+            key: re.sub(r"\\(.)", r"\1", quoted) or bare for key, quoted, bare in ENTRY.findall(comment)
+        }
         if not entries:
             return {}
         usual = re.sub(

@@ -1,0 +1,144 @@
+"""Finished runs side by side, if they may be compared at all."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from schnetpack_egen.errors import InputError
+from schnetpack_egen.graphs.spec import GraphSpec
+from schnetpack_egen.reports.published import published_figures
+
+MEAN_PREDICTOR = "predicting the mean"
+
+
+@dataclass
+class FinishedRun:
+    folder: Path
+    metrics: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> "FinishedRun":
+        try:
+            run = cls(folder, json.loads((folder / "metrics.json").read_text()))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{folder}: no readable metrics.json, so not a finished run ({error})"
+            ) from error
+        if not run.metrics.get("test"):
+            raise InputError(f"{folder}: this run had no test set")
+        return run
+
+    def test(self) -> dict[str, Any]:
+        return json.loads((self.folder / "test.json").read_text())
+
+
+def group_by_settings(folders: Sequence[Path]) -> dict[str, list[Path]]:
+    """Runs that differ only in their seeds form a group, named by what sets it apart from the others."""
+    groups: dict[tuple[tuple[str, str], ...], list[Path]] = defaultdict(list)
+    for folder in dict.fromkeys(folder.resolve() for folder in folders):
+        facts = FinishedRun.read(folder).metrics
+        settings = {"graph": str(GraphSpec(**facts["graph"]))} | facts["settings"]
+        groups[
+            ("", facts["representation"]), *((f"{key} ", str(value)) for key, value in settings.items())
+        ].append(folder)
+    named = {}
+    for key, members in groups.items():
+        rivals = [other for other in groups if other[0] == key[0]]
+        name = ", ".join(
+            "".join(entry) for entry in key if not entry[0] or any(entry not in rival for rival in rivals)
+        )
+        named[name] = members
+    return named
+
+
+class Comparison:
+    """Groups of runs that share their data and protocol, and each have the same set of splits."""
+
+    def __init__(self, groups: Mapping[str, Sequence[Path]]) -> None:
+        self.groups = {
+            name: [FinishedRun.read(folder) for folder in folders] for name, folders in groups.items()
+        }
+        reference_name, reference = next(iter(self.groups.items()))
+        self.facts = reference[0].metrics
+        for name, runs in self.groups.items():
+            for run in runs:
+                for key, meaning in (("source", "data or targets"), ("protocol", "protocol")):
+                    if run.metrics["identity"][key] != self.facts["identity"][key]:
+                        raise InputError(
+                            f"{run.folder} and {reference[0].folder} differ in {meaning}, so they are not ranked"
+                        )
+            if _splits(runs) != _splits(reference):
+                raise InputError(
+                    f"{name} and {reference_name} were tested on different splits, so they are not ranked"
+                )
+        self.targets = [t for t in self.facts["test"] if all(t in run.metrics["test"] for run in reference)]
+        self.units = self.facts["units"]
+
+    def table(self) -> pd.DataFrame:
+        """A row per group, the best first, then the mean's row. The spread is over seeds."""
+        rows = []
+        for name, runs in self.groups.items():
+            row = {"model": name, "runs": len(runs)} | self._errors(runs, "test")
+            for column in ("parameters", "edges_per_atom", "samples_per_second", "training_seconds"):
+                row[column] = float(np.mean([run.metrics[column] for run in runs]))
+            rows.append(
+                row
+                | {"graph": str(GraphSpec(**runs[0].metrics["graph"])), "device": runs[0].metrics["device"]}
+            )
+        ranks = pd.DataFrame(rows)[[f"{target}_mae" for target in self.targets]].rank().mean(axis=1)
+        rows = [rows[place] for place in ranks.sort_values(kind="stable").index]
+        runs = next(iter(self.groups.values()))
+        rows.append(
+            {"model": MEAN_PREDICTOR, "runs": len(runs)} | self._errors(runs, "test_of_training_mean")
+        )
+        return pd.DataFrame(rows).convert_dtypes(convert_integer=False)
+
+    def _errors(self, runs: list[FinishedRun], key: str) -> dict[str, float]:
+        errors: dict[str, float] = {}
+        for target in self.targets:
+            for kind in ("mae", "rmse"):
+                values = pd.Series([run.metrics[key].get(target, {}).get(kind) for run in runs], dtype=float)
+                errors |= {f"{target}_{kind}": values.mean(), f"{target}_{kind}_std": values.std()}
+        return errors
+
+    def published(self) -> dict[str, dict[str, float]]:
+        if self.facts["split"]["strategy"] != "molecule":
+            return {}
+        return published_figures(self.facts["dataset"], self.facts["protocol"])
+
+    def cells(self) -> list[list[str]]:
+        """The table as text, with a header."""
+        titles = [
+            f"{target} ({self.units[target]})" if self.units.get(target) else target
+            for target in self.targets
+        ]
+        lines = [["test MAE", *titles, "parameters", "edges/atom", "samples/s", "minutes"]]
+        for row in self.table().to_dict("records"):
+            errors = [_with_spread(row[f"{target}_mae"], row[f"{target}_mae_std"]) for target in self.targets]
+            costs = [""] * 4
+            if row["model"] != MEAN_PREDICTOR:
+                costs = [
+                    f"{row['parameters']:,.0f}",
+                    f"{row['edges_per_atom']:.1f}",
+                    f"{row['samples_per_second']:,.0f}",
+                    f"{row['training_seconds'] / 60:.1f}",
+                ]
+            lines.append([row["model"], *errors, *costs])
+        return lines
+
+
+def _splits(runs: list[FinishedRun]) -> Counter[str]:
+    return Counter(run.metrics["identity"]["split"] for run in runs)
+
+
+def _with_spread(mean: float, spread: float) -> str:
+    if pd.isna(mean):
+        return ""
+    decimals = max(0, 2 - int(np.floor(np.log10(mean)))) if mean > 0 else 0
+    return f"{mean:.{decimals}f}" + ("" if pd.isna(spread) else f" ± {spread:.{decimals}f}")

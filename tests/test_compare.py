@@ -1,0 +1,90 @@
+import html
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import QUICK, SMILES, kraken_archive, metrics, sdf_record, train, write
+
+from schnetpack_egen.cli.main import main
+
+OWN = "experiment=property", "data.source=mols.sdf", "globals.targets=[y]"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(
+        tmp_path / "mols.sdf",
+        "".join(sdf_record(s, f"<b>{n}&", {"y": len(s)}) for n, s in enumerate(SMILES[:20])),
+    )
+    return tmp_path
+
+
+def test_training_carries_on_without_repeating_finished_runs(folder, capsys):
+    arguments = ["compare", *OWN, *QUICK, "--seeds", "1", "-o", "my results (1)", "--models", "egennet"]
+    assert main(arguments) == 0
+    (first,) = (folder / "my results (1)/runs").iterdir()
+    written = (first / "metrics.json").stat().st_mtime_ns
+    assert main([*arguments, "painn graph=bonds"]) == 0
+    assert "egennet, seed 0: finished earlier" in capsys.readouterr().out
+    assert (first / "metrics.json").stat().st_mtime_ns == written
+    table = pd.read_csv(folder / "my results (1)/comparison.csv", index_col="model")
+    assert table.y_mae["egennet"] == pytest.approx(metrics(first)["test"]["y"]["mae"])
+    assert table.graph["painn graph=bonds"] == "bonds, power 2"
+
+
+def test_gathering_averages_seeds_and_refuses_unlike_runs(folder, capsys):
+    def run(name, *settings):
+        return str(train(folder, *OWN, *settings, name=name))
+
+    ours = [run(f"a{seed}", f"data.split_seed={seed}") for seed in (0, 1)]
+    rivals = [run(f"b{seed}", f"data.split_seed={seed}", "data.rdkit_features=true") for seed in (0, 1)]
+    assert main(["compare", "--runs", *ours, *rivals]) == 0
+    table, page = (
+        pd.read_csv("comparison/comparison.csv"),
+        (folder / "comparison/comparison.html").read_text(),
+    )
+    errors = [metrics(folder / path)["test"]["y"]["mae"] for path in ours]
+    row = table[table.model.str.endswith("rdkit_features False")].iloc[0]
+    assert (row.y_mae, row.y_mae_std) == pytest.approx((np.mean(errors), np.std(errors, ddof=1)))
+    assert table.y_mae[:2].is_monotonic_increasing and table.model[2] == "predicting the mean"
+    assert (
+        html.escape("<b>") in page
+        and "<b><b>" not in page
+        and "http" not in page.replace("base64,", " ").split("data:")[0]
+    )
+    assert page.count("data:image/svg+xml") == 8 and "Published" not in page
+    assert (folder / ours[0] / "parity.png").exists() and (folder / ours[0] / "learning_curve.png").exists()
+
+    other_protocol = run("c", "data.protocol=ensemble")
+    write(folder / "mols.sdf", (folder / "mols.sdf").read_text().replace("<y>\n1\n", "<y>\n7\n"))
+    for other, cause in (
+        (rivals[1], "different splits"),
+        (other_protocol, "differ in protocol"),
+        (run("d"), "differ in data"),
+    ):
+        assert main(["compare", "--runs", ours[0], other]) == 1
+        assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("protocol", "shown"), [("single", ["GemNet"]), ("paper", ["its paper"]), ("boltzmann", [])]
+)
+def test_published_figures_stand_only_beside_their_protocol(folder, protocol, shown):
+    kraken_archive(folder / "k.zip")
+    assert (
+        main(
+            [
+                "compare",
+                "--runs",
+                str(train(folder, "experiment=kraken", "data.source=k.zip", f"data.protocol={protocol}")),
+            ]
+        )
+        == 0
+    )
+    page = (folder / "comparison/comparison.html").read_text()
+    assert [
+        name
+        for name in ("GemNet", "its paper", "Best with ensembles")
+        if f"{name} " in page.replace(")", " ")
+    ] == shown
