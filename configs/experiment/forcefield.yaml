@@ -12,3 +12,4 @@ run:
 
 globals:
   minutes: 20
+  lr: 1e-2

@@ -65,7 +65,9 @@ def force_labels(record: Record, keys: ForceKeys) -> Labels:
         [energy], [energy], forces.reshape(-1, 3) * to_ase(forces_unit, "force"), np.full((3, 3), np.nan)
     )
 
-    if keys.stress_key and record.pbc.all() and (given := lookup(record.tags, keys.stress_key)) is not None:
+    given = lookup(record.tags, keys.stress_key) if keys.stress_key and record.pbc.all() else None
+    is_blank = given is None or (np.asarray(given).dtype.kind == "f" and np.isnan(given).all())
+    if keys.stress_key and not is_blank:
         tensor = _finite(given, keys.stress_key, [6, 9])
         tensor = voigt_6_to_full_3x3_stress(tensor) if len(tensor) == 6 else tensor.reshape(3, 3)
         if "virial" in keys.stress_key.lower():

@@ -93,7 +93,8 @@ def predictions(
     """The arrays behind the result live in a temporary folder for the length of the `with` block."""
     models = load_runs(runs, device, dtype)
     description = models[0].description
-    settings = [_settings(model, per_structure, labelled, reading) for model in models]
+    is_file = isinstance(structures, str | os.PathLike)
+    settings = [_settings(model, is_file, per_structure, labelled, reading) for model in models]
     if any(other != settings[0] for other in settings):
         raise InputError(
             "these runs cannot be averaged, as they read their input differently (features or hydrogens)"
@@ -135,14 +136,17 @@ def predictions(
         yield Predictions(protocol, items, description["targets"], description=description, **stacked)
 
 
-def _settings(model: EGenModel, per_structure: bool, labelled: bool, reading: dict[str, Any]) -> DataSettings:
+def _settings(
+    model: EGenModel, is_file: bool, per_structure: bool, labelled: bool, reading: dict[str, Any]
+) -> DataSettings:
     facts = model.description
     is_force_field = facts["kind"] == "forcefield"
     given = {key: value for key, value in reading.items() if value is not None}
     force_keys = {key: given.pop(key) for key in list(given) if key in ForceKeys.__dataclass_fields__}
     if force_keys and not is_force_field:
         raise InputError(f"{next(iter(force_keys))} applies to force fields only")
-    trained_keys = ForceKeys(**(facts.get("force_keys") or {}))
+    # A file is taken to be like that of training; `Atoms` objects are in ASE's own terms.
+    trained_keys = ForceKeys(**(facts.get("force_keys") or {})) if is_file else ForceKeys()
     if not labelled and trained_keys.length_unit and "length_unit" not in force_keys:
         log.warning(
             "Positions are read in %s, as in training. --length-unit changes that.", trained_keys.length_unit

@@ -10,23 +10,33 @@ from schnetpack_egen import keys
 from schnetpack_egen.nn.ops import max_by, sum_by
 from schnetpack_egen.pickling import Storable
 
+MIN_POOLED = 64  # features per atom that are pooled, also from a narrower representation
+
 
 def mlp(n_in: int, n_hidden: int, n_out: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(n_in, n_hidden), nn.SiLU(), nn.Linear(n_hidden, n_out))
 
 
-class ConformerPooling(nn.Module):
-    """Attention over the conformers of a molecule, with separate weights for each channel."""
+class ConformerWeights(nn.Module):
+    """Learned weights for the conformers of a molecule: like Boltzmann's, a softmax of a sum over atoms."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.score = nn.Linear(width, width, bias=False)
+        self.hidden, self.score = nn.Linear(width, width), nn.Linear(width, 1, bias=False)
         nn.init.zeros_(self.score.weight)  # starts as the plain mean
 
-    def forward(self, features: Tensor, ensemble: Tensor, n_ensembles: int) -> Tensor:
-        scores = self.score(features)
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        ensemble, n_ensembles = inputs[keys.idx_ensemble], inputs[keys.n_conformers].shape[0]
+        per_atom = self.score(nn.functional.silu(self.hidden(inputs["scalar_representation"])))
+        scores = sum_by(per_atom, inputs[properties.idx_m], ensemble.shape[0])
         weights = torch.exp(scores - max_by(scores.detach(), ensemble, n_ensembles)[ensemble])
-        return sum_by(weights * features, ensemble, n_ensembles) / sum_by(weights, ensemble, n_ensembles)
+        return weights / sum_by(weights, ensemble, n_ensembles)[ensemble]
+
+
+def _over_conformers(values: Tensor, weights: Tensor | None, inputs: dict[str, Tensor]) -> Tensor:
+    if weights is None:
+        return values
+    return sum_by(weights * values, inputs[keys.idx_ensemble], inputs[keys.n_conformers].shape[0])
 
 
 class PooledReadout(Storable):
@@ -65,9 +75,10 @@ class PooledReadout(Storable):
         self.register_buffer("scale", torch.ones(len(self.targets)))
 
         pools = bool(self.intensive_keys)
-        self.atom_net = nn.Linear(n_in, n_in) if pools else None
-        self.structure_net = nn.Sequential(nn.Linear(2 * n_in, 2 * n_in), nn.SiLU()) if pools else None
-        self.pooling = ConformerPooling(2 * n_in) if pools and ensemble else None
+        n_pooled = max(n_in, MIN_POOLED)
+        self.atom_net = mlp(n_in, n_pooled, n_pooled) if pools else None
+        self.structure_net = nn.Sequential(nn.Linear(2 * n_pooled, 2 * n_in), nn.SiLU()) if pools else None
+        self.conformer_weights = ConformerWeights(n_in) if ensemble else None
         self.head = mlp(2 * n_in * n_parts, n_in, len(self.intensive_keys)) if pools else None
         self.atom_head = mlp(n_in, n_in, len(self.extensive)) if self.extensive else None
 
@@ -75,17 +86,16 @@ class PooledReadout(Storable):
         atoms, structure = inputs["scalar_representation"], inputs[properties.idx_m]
         sizes = inputs[properties.n_atoms]
         n_structures = sizes.shape[0]
-        grouped = keys.idx_ensemble in inputs
+        weights: Tensor | None = None
+        if self.conformer_weights is not None:  # noqa: SIM102  (TorchScript needs this test on its own)
+            if keys.idx_ensemble in inputs:
+                weights = self.conformer_weights(inputs)
         outputs: list[Tensor] = []
         if self.atom_net is not None and self.structure_net is not None and self.head is not None:
             features = self.atom_net(atoms)
             mean = sum_by(features, structure, n_structures) / sizes[:, None]
             pooled = self.structure_net(torch.cat([max_by(features, structure, n_structures), mean], 1))
-            if self.pooling is not None:  # noqa: SIM102  (TorchScript needs this test on its own)
-                if grouped:
-                    pooled = self.pooling(
-                        pooled, inputs[keys.idx_ensemble], inputs[keys.n_conformers].shape[0]
-                    )
+            pooled = _over_conformers(pooled, weights, inputs)
             if pooled.shape[0] % self.n_parts != 0:
                 raise ValueError(
                     "this model predicts from pairs of structures: the catalyst, then its complex"
@@ -93,10 +103,7 @@ class PooledReadout(Storable):
             outputs.append(self.head(pooled.reshape(-1, self.n_parts * pooled.shape[1])))
         if self.atom_head is not None:
             totals = sum_by(self.atom_head(atoms), structure, n_structures)
-            if grouped:
-                counts = inputs[keys.n_conformers]
-                totals = sum_by(totals, inputs[keys.idx_ensemble], counts.shape[0]) / counts[:, None]
-            outputs.append(totals)
+            outputs.append(_over_conformers(totals, weights, inputs))
         values = torch.cat(outputs, 1)
         for place, name in enumerate(self.targets):
             inputs[name] = values[:, self.columns[place]] * self.scale[place]

@@ -48,6 +48,13 @@ def _plain_scatter_add(values: Tensor, index: Tensor, size: int, dim: int = 0) -
     return sum_by(values.transpose(0, dim), index, size).transpose(0, dim)
 
 
+def _multiply_outer_products(graph: torch.fx.Graph) -> None:
+    """Inductor would choose how to do these by their size, which ties a narrow model's code to one batch."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.mm.default):
+        if isinstance(inner := node.args[1].meta["val"].shape[0], int) and inner == 1:
+            node.target = torch.ops.aten.mul.Tensor
+
+
 class _Call(nn.Module):
     def __init__(self, model: nn.Module, function: Callable[[Batch], list[Tensor]]) -> None:
         super().__init__()
@@ -170,6 +177,7 @@ class Traced:
         # replaced by the same sum in Python, for the length of the trace only.
         with torch.enable_grad(), mock.patch("schnetpack.nn.scatter._scatter_add", _plain_scatter_add):
             graph = make_fx(flat, tracing_mode="symbolic")(*fakes)
+        _multiply_outer_products(graph.graph)
         graph.graph.eliminate_dead_code()
         graph.recompile()
         with torch.no_grad():

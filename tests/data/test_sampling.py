@@ -2,11 +2,13 @@ import multiprocessing
 import os
 import time
 
+import ase.db
 import ase.io
 import numpy as np
 import pytest
 import torch
 from ase import units
+from schnetpack.data import ASEAtomsData
 from schnetpack.interfaces import AtomsConverter
 from support import atoms_of, copper_cells, kraken_archive, labelled_sdf, prepare, sdf_record, write
 
@@ -171,6 +173,29 @@ def test_force_labels_are_converted_to_ev_and_angstrom(tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             prepare(tmp_path, tmp_path / "cu.xyz", targets=("energy",), force_keys=keys)
+
+
+def test_force_labels_from_databases(tmp_path):
+    (cell,), kcal = copper_cells(1), units.kcal / units.mol
+    ase.db.connect(tmp_path / "plain.db").write(cell)
+    hosts = ASEAtomsData.create(
+        str(tmp_path / "host.db"), "Ang", {"energy": "kcal/mol", "forces": "kcal/mol/Ang"}
+    )
+    hosts.add_system(
+        cell.copy(), energy=np.array([cell.get_potential_energy() / kcal]), forces=cell.get_forces() / kcal
+    )
+    source = None
+    for path in (
+        tmp_path / "plain.db",
+        tmp_path / "host.db",
+        None,
+    ):  # last, the database written from the host's
+        store = prepare(tmp_path, path or source, targets=("energy",), force_keys=ForceKeys())
+        source = store.folder / "structures.db"
+        np.testing.assert_allclose(store["forces"], cell.get_forces())
+        assert store["labels"].item() == pytest.approx(cell.get_potential_energy())
+    with pytest.raises(InputError, match="set to eV, but the file states kcal/mol"):
+        prepare(tmp_path, tmp_path / "host.db", targets=("energy",), force_keys=ForceKeys(energy_unit="eV"))
 
 
 def slow_build(folder, die):

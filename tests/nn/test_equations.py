@@ -112,7 +112,7 @@ def test_dense_networks_refuse_cells_and_large_molecules(name):
 def test_ensemble_pooling_ignores_order_and_repetition():
     torch.manual_seed(0)
     readout, atoms = PooledReadout(4, ["y"], ensemble=True).double(), torch.randn(3, 4).double()
-    torch.nn.init.normal_(readout.pooling.score.weight)
+    torch.nn.init.normal_(readout.conformer_weights.score.weight)
 
     def pooled(*conformers):
         count = len(conformers)
