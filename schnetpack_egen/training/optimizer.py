@@ -79,10 +79,12 @@ class Soap(torch.optim.AdamW):
 
         left, right = state["rows_basis"], state["columns_basis"]
         state["square"].lerp_((left.mT @ gradient @ right).square(), 1 - beta2)
-        update = left @ (left.mT @ state["mean"] @ right / (state["square"].sqrt() + 1e-8)) @ right.mT
-        size = group["lr"] * (1 - beta2 ** (step - 1)) ** 0.5 / (1 - beta1**step)
+        ratio = left.mT @ state["mean"] @ right / (state["square"].sqrt() + 1e-8)
+        ratio *= (1 - beta2 ** (step - 1)) ** 0.5 / (1 - beta1**step)
+        # A new basis can turn the mean into a direction whose recorded square is nearly zero.
+        update = left @ ratio.clamp_(-1, 1) @ right.mT
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-        torch._foreach_add_(weights, update.unbind(), alpha=-size)
+        torch._foreach_add_(weights, update.unbind(), alpha=-group["lr"])
 
 
 def _refresh_basis(state: dict[str, Tensor], side: str, axis: int) -> None:

@@ -67,3 +67,14 @@ def test_soap_beats_adam_on_correlated_inputs_and_resumes_exactly():
     resumed = Soap(Soap.groups(twin))
     resumed.load_state_dict(copy.deepcopy(soap.state_dict()))
     assert fit(twin, resumed, 30) == fit(layer, soap, 30)
+
+
+def test_soap_steps_no_further_than_a_sign_step_on_low_rank_gradients():
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(16, 64, bias=False)
+    soap = Soap(Soap.groups(layer), lr=0.01, refresh=3)
+    for _ in range(30):
+        before = layer.weight.detach().clone()
+        layer.weight.grad = torch.outer(torch.randn(64), torch.randn(16))
+        soap.step()
+        assert (layer.weight - before).square().mean().sqrt() <= 0.01
