@@ -6,6 +6,7 @@ import pytest
 from support import QUICK, SMILES, kraken_archive, metrics, sdf_record, train, write
 
 from schnetpack_egen.cli.main import main
+from schnetpack_egen.reports.comparison import group_by_settings
 
 OWN = "experiment=property", "data.source=mols.sdf", "globals.targets=[y]"
 
@@ -65,6 +66,17 @@ def test_gathering_averages_seeds_and_refuses_unlike_runs(folder, capsys):
     ):
         assert main(["compare", "--runs", ours[0], other]) == 1
         assert cause in capsys.readouterr().err
+
+
+def test_runs_that_differ_in_any_setting_are_not_taken_for_seeds(folder):
+    runs = [
+        train(folder, *OWN, f"task.optimizer_args.weight_decay={decay}", f"seed={seed}", name=f"r{seed}")
+        for seed, decay in enumerate((0.1, 0.1, 0.2))
+    ]
+    assert group_by_settings(runs) == {
+        "EGenNet, task.optimizer_args.weight_decay 0.1": runs[:2],
+        "EGenNet, task.optimizer_args.weight_decay 0.2": runs[2:],
+    }
 
 
 @pytest.mark.parametrize(

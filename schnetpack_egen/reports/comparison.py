@@ -1,6 +1,7 @@
 """Finished runs side by side, if they may be compared at all."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,12 +10,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from omegaconf import OmegaConf
 
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.graphs.spec import GraphSpec
 from schnetpack_egen.reports.published import published_figures
 
 MEAN_PREDICTOR = "predicting the mean"
+# Seeds, places and display. The data is compared by its content, and the graph by what it came to.
+NO_SETTINGS = re.compile(
+    r"seed|print_config|(run|logger|graph|callbacks\.progress)\..*|globals\.preferred_.*"
+    r"|data\.(split_seed|source|test_source|labels|url|data_dir|work_dir)"
+)
 
 
 @dataclass
@@ -37,23 +44,30 @@ class FinishedRun:
     def test(self) -> dict[str, Any]:
         return json.loads((self.folder / "test.json").read_text())
 
+    def settings(self) -> dict[str, str]:
+        """Everything but the seeds that can change the result."""
+        tree: Any = OmegaConf.to_container(OmegaConf.load(self.folder / "config.yaml"))
+        config = pd.json_normalize(tree).to_dict("records")[0]
+        return {
+            "graph": str(GraphSpec(**self.metrics["graph"])),
+            **{key: str(self.metrics[key]) for key in ("device", "threads")},
+            **{key: str(value) for key, value in config.items() if not NO_SETTINGS.fullmatch(key)},
+        }
+
 
 def group_by_settings(folders: Sequence[Path]) -> dict[str, list[Path]]:
     """Runs that differ only in their seeds form a group, named by what sets it apart from the others."""
-    groups: dict[tuple[tuple[str, str], ...], list[Path]] = defaultdict(list)
+    groups: dict[tuple[str, frozenset[tuple[str, str]]], list[Path]] = defaultdict(list)
     for folder in dict.fromkeys(folder.resolve() for folder in folders):
-        facts = FinishedRun.read(folder).metrics
-        settings = {"graph": str(GraphSpec(**facts["graph"]))} | facts["settings"]
-        groups[
-            ("", facts["representation"]), *((f"{key} ", str(value)) for key, value in settings.items())
-        ].append(folder)
+        run = FinishedRun.read(folder)
+        groups[run.metrics["representation"], frozenset(run.settings().items())].append(folder)
     named = {}
-    for key, members in groups.items():
-        rivals = [other for other in groups if other[0] == key[0]]
-        name = ", ".join(
-            "".join(entry) for entry in key if not entry[0] or any(entry not in rival for rival in rivals)
-        )
-        named[name] = members
+    for (network, settings), members in groups.items():
+        shared = settings.intersection(*(other for name, other in groups if name == network))
+        # A value that points at another key is the default, and needs no mention.
+        own = [f"{key} {value}" for key, value in sorted(settings - shared) if "${" not in value]
+        name = ", ".join([network, *(entry.removeprefix("model.representation.") for entry in own)])
+        named[f"{name} ({members[0]})" if name in named else name] = members
     return named
 
 
