@@ -13,6 +13,7 @@ from schnetpack_egen.graphs.search import TIE, pairs_around, pairs_within, separ
 
 # In a cell, wider gaps (Å) are vacuum: a slab or a boxed molecule must not be tied to its own image.
 LONGEST_PERIODIC_LINK = 5.0
+CONTACT = 4.0  # Å; in condensed matter, a search this far finds nearly every link at a linear cost
 
 
 def join_fragments(points: Points, edges: Edges) -> Edges:
@@ -35,20 +36,36 @@ def _free_links(points: Points, edges: Edges, fragment: np.ndarray) -> Edges:
     atoms = np.flatnonzero(np.isin(points.owner, points.owner[rank > 0]))
     if not len(atoms):
         return edges[atoms]
-    coordinates, rank = separated(points)[atoms], rank[atoms]
-    gap = np.full(len(atoms), np.inf)
+    tree, labels = KDTree(separated(points)[atoms], balanced_tree=False), fragment[atoms]
+    pairs = tree.query_pairs(CONTACT + TIE, output_type="ndarray")
+    i, j = pairs[labels[pairs[:, 0]] != labels[pairs[:, 1]]].T
+    contacts = Edges.between(atoms[np.concatenate([i, j])], atoms[np.concatenate([j, i])])
+    lonely = ~np.isin(labels, fragment[contacts.i[points.lengths(contacts) <= CONTACT]])
+    if not lonely.any():
+        return contacts
+
+    gap = _gaps(tree.data, rank[atoms], lonely)
+    shortest = np.full(len(points), np.inf)
+    np.minimum.at(shortest, labels, gap)
+    reach = shortest[labels] + TIE
+    ends = np.flatnonzero(lonely & (gap <= reach))
+    near = pairs_around(tree, ends, reach[ends])
+    links = Edges.between(atoms[near.i], atoms[near.j])
+    return Edges.join([contacts, links[fragment[links.i] != fragment[links.j]]])
+
+
+def _gaps(coordinates: np.ndarray, rank: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The distance from each wanted atom to the nearest of another rank, however far that is."""
+    gap = np.full(len(rank), np.inf)
     # Two different ranks differ in some bit, so one search per bit finds the nearest foreign atom.
     for bit in range(int(rank.max()).bit_length()):
         is_set = (rank >> bit) % 2 == 1
         for side in (is_set, ~is_set):
-            gap[side] = np.minimum(gap[side], KDTree(coordinates[~side]).query(coordinates[side])[0])
-    shortest = np.full(len(points), np.inf)
-    np.minimum.at(shortest, fragment[atoms], gap)
-    reach = shortest[fragment[atoms]] + TIE
-    ends = np.flatnonzero(gap <= reach)
-    near = pairs_around(KDTree(coordinates), ends, reach[ends])
-    links = Edges.between(atoms[near.i], atoms[near.j])
-    return links[fragment[links.i] != fragment[links.j]]
+            if (asking := side & wanted).any():
+                gap[asking] = np.minimum(
+                    gap[asking], KDTree(coordinates[~side]).query(coordinates[asking])[0]
+                )
+    return gap
 
 
 def _periodic_links(points: Points, edges: Edges, fragment: np.ndarray) -> Edges:

@@ -90,7 +90,7 @@ def test_tied_neighbors_are_all_kept():
 
 @given(seeds)
 def test_fragments_are_joined_by_a_minimum_spanning_tree(seed):
-    atoms = cloud(seed, size=12.0)
+    atoms = cloud(seed, size=(6.0, 12.0, 40.0)[seed % 3])  # in contact, mixed, and far apart
     bonded, distances = (
         as_networkx(build(atoms, "bonds", join_fragments=False), len(atoms)),
         atoms.get_all_distances(),
