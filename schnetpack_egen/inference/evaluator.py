@@ -19,6 +19,7 @@ from schnetpack_egen.speed.tracing import Traced
 
 # `auto` compiles once the eager path has used about as much time as compiling takes.
 SECONDS_BEFORE_COMPILING = 45.0
+FORCE_NOISE = 1e-4  # eV/Å; in a perfect crystal the forces are nothing but rounding
 
 
 class Evaluator:
@@ -70,7 +71,7 @@ class Evaluator:
             self.compile == "auto" and self.eager_seconds > SECONDS_BEFORE_COMPILING
         )
         if self.traced is None and due and getattr(self.model.representation, "traceable", True):
-            self.traced = Traced(self.model, compute, fixed=("structures",))
+            self.traced = Traced(self.model, compute, fixed=("structures",), noise=FORCE_NOISE)
         started = time.perf_counter()
         with torch.enable_grad():
             values = (self.traced or compute)(batch)

@@ -12,7 +12,10 @@ def sum_by(values: Tensor, index: Tensor, size: int) -> Tensor:
 
 def max_by(values: Tensor, index: Tensor, size: int) -> Tensor:
     lowest = values.new_full([size, values.shape[1]], float("-inf"))
-    return lowest.scatter_reduce(0, index[:, None].expand_as(values), values, "amax")
+    highest = lowest.scatter_reduce(0, index[:, None].expand_as(values), values.detach(), "amax")
+    # The mean of the winners has the same value and gradient. Inductor gets scatter_reduce's own gradient wrong.
+    wins = (values == highest.index_select(0, index)).to(values.dtype)
+    return sum_by(values * wins, index, size) / sum_by(wins, index, size)
 
 
 def smooth_norm(vectors: Tensor, softening: float = NORM_SOFTENING) -> Tensor:

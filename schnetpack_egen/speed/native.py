@@ -6,6 +6,7 @@ import os
 import platform
 import subprocess
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,19 +60,19 @@ def _pointers(*tensors: Tensor) -> list[ctypes.c_void_p]:
     return [ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors]
 
 
+def _run_block(graph: _Graph, arrays: Sequence[Tensor], vectors: Tensor, norms: Tensor) -> None:
+    library: Any = kernels()
+    block, softening = _Block(*_pointers(*arrays)), ctypes.c_float(NORM_SOFTENING)
+    library.block_forward(ctypes.byref(graph), ctypes.byref(block), softening, *_pointers(vectors, norms))
+
+
 class _FusedBlock(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, graph: _Graph, *arrays: Tensor) -> tuple[Tensor, Tensor]:
         arrays = tuple(array.contiguous() for array in arrays)
         vectors, norms = torch.empty(graph.atoms, 3, graph.width), torch.empty(graph.atoms, graph.width)
-        ctx.library = kernels()
-        ctx.library.block_forward(
-            ctypes.byref(graph),
-            ctypes.byref(_Block(*_pointers(*arrays))),
-            ctypes.c_float(NORM_SOFTENING),
-            *_pointers(vectors, norms),
-        )
-        ctx.graph = graph
+        _run_block(graph, arrays, vectors, norms)
+        ctx.library, ctx.graph = kernels(), graph
         ctx.save_for_backward(vectors, norms, *arrays)
         return vectors, norms
 
@@ -109,11 +110,33 @@ def native_egennet(network: EGenNet, inputs: dict[str, Tensor]) -> dict[str, Ten
     graph = _Graph(len(numbers), network.n_atom_basis, edges.radial.shape[1], *_pointers(*arrays))
     graph.keep_alive = arrays
 
-    vectors = norms = torch.empty(0)
-    block: Any
-    for block in network.blocks:
-        gate, psi_e = block.radial_gate, block.psi_e
-        weights = [gate.weight.T, gate.bias, psi_e.receiver, psi_e.sender, psi_e.kind]
-        mixed = [] if block.theta is None else [block.theta(vectors), block.norm_gate(norms)]
-        vectors, norms = _FusedBlock.apply(graph, *weights, block.scale * block.psi_n(inputs), *mixed)
+    run_blocks = _with_gradients if torch.is_grad_enabled() else _in_place
+    vectors = run_blocks(network, graph, inputs)
     return network.write_outputs(inputs, vectors, smooth_norm(network.final_mix(vectors)))
+
+
+def _block_weights(block: Any, inputs: dict[str, Tensor]) -> list[Tensor]:
+    gate, psi_e = block.radial_gate, block.psi_e
+    tables = [psi_e.receiver, psi_e.sender, psi_e.kind]
+    return [gate.weight.T, gate.bias, *tables, block.scale * block.psi_n(inputs)]
+
+
+def _with_gradients(network: Any, graph: _Graph, inputs: dict[str, Tensor]) -> Tensor:
+    vectors = norms = torch.empty(0)
+    for block in network.blocks:
+        mixed = [] if block.theta is None else [block.theta(vectors), block.norm_gate(norms)]
+        vectors, norms = _FusedBlock.apply(graph, *_block_weights(block, inputs), *mixed)
+    return vectors
+
+
+def _in_place(network: Any, graph: _Graph, inputs: dict[str, Tensor]) -> Tensor:
+    """All blocks share their arrays: for a large structure, fresh memory costs as much as the arithmetic."""
+    vectors, mixed = (torch.empty(graph.atoms, 3, graph.width) for _ in range(2))
+    norms, gates = torch.empty(graph.atoms, graph.width), torch.empty(graph.atoms, 2 * graph.width)
+    for block in network.blocks:
+        arrays = [array.contiguous() for array in _block_weights(block, inputs)]
+        if block.theta is not None:
+            arrays.append(torch.matmul(vectors, block.theta.weight.T, out=mixed))
+            arrays.append(torch.matmul(norms, block.norm_gate.weight.T, out=gates))
+        _run_block(graph, arrays, vectors, norms)
+    return vectors

@@ -86,12 +86,17 @@ class Traced:
 
     Args:
         fixed: axes that will not change between calls, which lets the compiler specialise.
+        noise: the absolute difference from the eager result that is put down to rounding.
     """
 
     def __init__(
-        self, model: nn.Module, function: Callable[[Batch], list[Tensor]], fixed: tuple[str, ...] = ()
+        self,
+        model: nn.Module,
+        function: Callable[[Batch], list[Tensor]],
+        fixed: tuple[str, ...] = (),
+        noise: float = 1e-6,
     ) -> None:
-        self.call, self.fixed = _Call(model, function), fixed
+        self.call, self.fixed, self.noise = _Call(model, function), fixed, noise
         self.weights = dict(self.call.named_parameters()) | dict(self.call.named_buffers())
         self.programs: dict[tuple, list[_Program]] = {}
         self.failed = False
@@ -131,7 +136,7 @@ class Traced:
             for result, reference in zip(results, expected, strict=True):
                 if (
                     reference.numel()
-                    and not (result - reference).abs().max() <= 1e-2 * reference.abs().max() + 1e-4
+                    and not (result - reference).abs().max() <= 1e-2 * reference.abs().max() + self.noise
                 ):
                     raise RuntimeError("the compiled result differs from the eager one")
             programs.append(program)

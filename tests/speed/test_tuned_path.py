@@ -23,6 +23,7 @@ from torch.testing import assert_close
 from schnetpack_egen import EGenCalculator, keys, predict
 from schnetpack_egen.assembly import enable_stress
 from schnetpack_egen.speed import native
+from schnetpack_egen.speed.switch import forward_function
 from schnetpack_egen.speed.tracing import Traced
 from schnetpack_egen.training.losses import ForceLoss, PropertyLoss
 from schnetpack_egen.training.step import TracedStep, plain_step
@@ -66,7 +67,11 @@ def test_the_kernels_agree_in_values_and_gradients(graph, width, depth):
     )
     assert native.supports(model.representation)
     for structures in ([s for s in MOLECULES if not s.pbc.any() or graph["base"] != "full"], MOLECULES[:1]):
-        assert_same_step(model, plain_step(model, loss, True), loss, labelled(model, structures, 2))
+        batch = labelled(model, structures, 2)
+        assert_same_step(model, plain_step(model, loss, True), loss, batch)
+        with torch.no_grad():
+            tuned, eager = (forward_function(model, choice)(batch)["total"] for choice in (True, False))
+        assert_close(tuned, eager, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -82,6 +87,16 @@ def test_traced_force_training_agrees_and_compiles_once(device):
             model.representation.radial_layer.weight *= 0.9
         assert_same_step(model, step, loss, labelled(model, structures, 1))
     assert [len(programs) for programs in step.traced.programs.values()] == [1]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_traced_gradients_through_max_pooling_agree(device):
+    model = untrained_property_model(width=16, depth=1).float().to(device).train()
+    loss = PropertyLoss(["size", "total"]).to(device)
+    step, molecules = TracedStep(model, loss), [rattled(atoms_of("CC(N)CCCO"), seed=n) for n in range(17)]
+    step(labelled(model, molecules[1:], 2))
+    step.traced._eager = None
+    assert_same_step(model, step, loss, labelled(model, molecules[:-1], 2))
 
 
 @pytest.mark.parametrize("device", DEVICES)
