@@ -16,3 +16,7 @@ model:
 data:
   dataset: bde
   strip_hydrogens: true  # as MARCEL does for this set
+  rdkit_features: true
+
+graph:
+  bonds_from: file  # crowded ligands come within bonding distance
