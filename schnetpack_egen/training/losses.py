@@ -53,6 +53,5 @@ class ForceLoss(nn.Module):
 
     def of_scores(self, scores: Scores) -> float:
         stress = self.stress_weight * scores["stress"]["mae"] if "stress" in scores else 0.0
-        return (
-            3**0.5 * scores["forces"]["rmse"] + self.energy_weight * scores["energy_per_atom"]["mae"] + stress
-        )
+        # A vector's mean length is twice its components' mean size. An RMSE would let one frame pick the epoch.
+        return 2 * scores["forces"]["mae"] + self.energy_weight * scores["energy_per_atom"]["mae"] + stress

@@ -4,7 +4,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from schnetpack_egen import keys
 from schnetpack_egen.training import budget
+from schnetpack_egen.training.losses import ForceLoss
 from schnetpack_egen.training.optimizer import Soap
 
 
@@ -78,3 +80,16 @@ def test_soap_steps_no_further_than_a_sign_step_on_low_rank_gradients():
         layer.weight.grad = torch.outer(torch.randn(64), torch.randn(16))
         soap.step()
         assert (layer.weight - before).square().mean().sqrt() <= 0.01
+
+
+def test_a_force_fields_best_epoch_is_picked_by_its_training_loss():
+    errors = torch.randn(50_000, 3, generator=torch.Generator().manual_seed(0))
+    errors[:50] *= 100  # one bad frame, which would triple an RMSE
+    batch = {keys.force_labels: 0 * errors, keys.labels: torch.zeros(1, 1), "_n_atoms": torch.tensor([4])}
+    scores = {
+        "forces": {"mae": float(errors.abs().mean()), "rmse": float(errors.square().mean().sqrt())},
+        "energy_per_atom": {"mae": 0.25},
+    }
+    loss = ForceLoss(1.0, 1.0)
+    trained_on = loss(batch, {"forces": errors, "energy": torch.ones(1)})
+    assert loss.of_scores(scores) == pytest.approx(float(trained_on), rel=0.01)
