@@ -1,5 +1,6 @@
 """Batches in SchNetPack's layout, gathered from the cached arrays with no loop over structures."""
 
+import mmap
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -27,6 +28,11 @@ class Batches(Dataset):
 
     def __reduce__(self) -> tuple[type, tuple[Store, GraphSpec, str]]:
         return Batches, (self.store, self.spec, self.dtype)
+
+    def read_ahead(self) -> None:
+        """Touch every page in order. Fetched from disk at random, they make the first epoch many times slower."""
+        for column in (*self.store.columns.values(), *self.graphs.values()):
+            column.reshape(-1)[:: mmap.PAGESIZE // column.itemsize].sum()
 
     def __getitem__(self, samples: Samples) -> dict[str, torch.Tensor]:
         store, graphs, structures = self.store, self.graphs, samples.structures

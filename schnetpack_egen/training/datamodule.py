@@ -195,6 +195,7 @@ class EGenDataModule(pl.LightningDataModule):
         sizes = ", ".join(f"{len(items)} {subset}" for subset, items in self.split.items())
         if stage == "fit":
             log.info("Protocol %s on the graph '%s': %s.", self.protocol.name, self.spec, sizes)
+            self.batches.read_ahead()
         if self.protocol.name == "paper":
             log.warning(
                 "The paper protocol splits conformers, so its test molecules are also in training. "
