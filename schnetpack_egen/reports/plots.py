@@ -1,5 +1,6 @@
 """Learning curves and parity plots, from what runs leave in `metrics.json` and `test.json`."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 PANELS_PER_ROW = 4
+LETTERS_PER_INCH = 10
 
 
 def _panels(titles: Sequence[str], units: Mapping[str, str], height: float) -> tuple[Figure, list[Axes]]:
@@ -47,9 +49,10 @@ def learning_curves(groups: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure
         axes.set_xlim(left=0)
         axes.set_xlabel("minutes of training")
     panels[0].set_ylabel("validation MAE")
-    legend = figure.legend(
-        lines, list(groups), loc="outside lower center", ncols=min(len(groups), len(panels)), frameon=False
-    )
+    room = round(LETTERS_PER_INCH * figure.get_figwidth())
+    names = [textwrap.fill(name, room) for name in groups]
+    columns = max(1, room // (max(map(len, groups)) + 6))
+    legend = figure.legend(lines, names, loc="outside lower center", ncols=columns, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure
