@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any, cast
 
 from schnetpack.atomistic import PairwiseDistances, Strain
+from schnetpack.representation import PaiNN
 from schnetpack.transform import CastTo64
 from torch import nn
 
@@ -14,9 +15,13 @@ from schnetpack_egen.graphs.spec import GraphSpec
 from schnetpack_egen.model import EGenModel
 from schnetpack_egen.nn.baseline import AddBaseline
 from schnetpack_egen.nn.derivatives import Derivatives
+from schnetpack_egen.nn.egennet import EGenNet
+from schnetpack_egen.nn.egennet_plus import EGenNetPlus
 from schnetpack_egen.nn.embedding import AtomFeatureEmbedding, NoEnvelope
 from schnetpack_egen.nn.readout import EnergyReadout, PooledReadout
 from schnetpack_egen.pickling import FORMAT
+
+MAX_AXES = 256
 
 
 def target_names(targets: str | Sequence[Any]) -> list[str]:
@@ -34,8 +39,16 @@ def property_model(
     protocol: str = "single",
     paired: bool = False,
     rdkit_features: bool = False,
+    axes: int = 0,
 ) -> EGenModel:
-    """A model of molecular properties. `extensive` lists the targets that are sums over atoms, or is True."""
+    """A model of molecular properties.
+
+    Args:
+        extensive: the targets that are sums over atoms, or True for all.
+        axes: learned axes in the readout. A representation that ignores the positions gets none.
+    """
+    if type(axes) is not int or not 0 <= axes <= MAX_AXES:
+        raise InputError(f"model.axes must be a whole number from 0 to {MAX_AXES}, got {axes!r}")
     targets = target_names(targets)
     if not targets:
         raise InputError("name at least one target, as in globals.targets=[gap]")
@@ -44,7 +57,13 @@ def property_model(
     if rdkit_features and hasattr(representation, "electronic_embeddings"):
         cast(nn.ModuleList, representation.electronic_embeddings).append(AtomFeatureEmbedding(width))
     readout = PooledReadout(
-        width, targets, sums, protocol == "ensemble", 2 if paired and protocol != "paper" else 1
+        width,
+        targets,
+        sums,
+        ensemble=protocol == "ensemble",
+        n_parts=2 if paired and protocol != "paper" else 1,
+        n_axes=axes if getattr(representation, "uses_geometry", True) else 0,
+        axes_from_vectors=isinstance(representation, EGenNet | EGenNetPlus | PaiNN),
     )
     facts = {"kind": "property", "targets": targets, "extensive": sums, "protocol": protocol}
     return _assemble(representation, graph, [readout], AddBaseline(targets, sums), facts)

@@ -13,7 +13,12 @@ from schnetpack_egen.pickling import FORMAT
 
 SOURCES = {"property": "mols.sdf", "forcefield": "cu.xyz"}
 RUNS = {
-    "property": ["experiment=property", "data.source=mols.sdf", "globals.targets=[size,polar]"],
+    "property": [
+        "experiment=property",
+        "data.source=mols.sdf",
+        "globals.targets=[size,polar]",
+        "model.axes=2",
+    ],
     "forcefield": ["experiment=forcefield", "data.source=cu.xyz", "graph.cutoff=4.0"],
 }
 # Spelt out, so that a change of defaults does not look like a change of format.

@@ -70,8 +70,9 @@ def untrained_force_field(name="egennet_plus", graph=RADIUS, **settings):
     return force_field(network(name, **settings), graph).double().eval()
 
 
-def untrained_property_model(name="egennet", graph=BONDS, **settings):
-    return property_model(network(name, **settings), graph, ["size", "total"], ["total"]).double().eval()
+def untrained_property_model(name="egennet", graph=BONDS, axes=2, **settings):
+    model = property_model(network(name, **settings), graph, ["size", "total"], ["total"], axes=axes)
+    return model.double().eval()
 
 
 def batch_for(model, *structures):

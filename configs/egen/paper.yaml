@@ -5,6 +5,7 @@ globals:
   lr: 1e-4
 
 model:
+  axes: 0
   representation:
     n_atom_basis: 256
     n_interactions: 6

@@ -11,6 +11,9 @@ globals:
   targets: [sterimol_B5, sterimol_L, sterimol_burB5, sterimol_burL]
   minutes: 1.5
 
+model:
+  axes: 4
+
 data:
   dataset: demo
   protocol: boltzmann

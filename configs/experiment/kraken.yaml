@@ -10,5 +10,8 @@ run:
 globals:
   targets: [sterimol_B5, sterimol_L, sterimol_burB5, sterimol_burL]
 
+model:
+  axes: 4
+
 data:
   dataset: kraken

@@ -9,3 +9,4 @@ extensive: ${globals.extensive}
 protocol: ${data.protocol}
 rdkit_features: ${data.rdkit_features}
 paired: false
+axes: 0

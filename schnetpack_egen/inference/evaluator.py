@@ -110,6 +110,7 @@ class Evaluator:
             keys.hops: edges.hops,
         }
         batch = {key: torch.from_numpy(array).to(self.device, self.dtype) for key, array in reals.items()}
+        batch[properties.pbc] = torch.tensor(points.pbc[None], device=self.device)
         return batch | {
             key: torch.from_numpy(array).to(self.device, torch.long) for key, array in integers.items()
         }

@@ -18,6 +18,11 @@ def max_by(values: Tensor, index: Tensor, size: int) -> Tensor:
     return sum_by(values * wins, index, size) / sum_by(wins, index, size)
 
 
+def softmax_by(scores: Tensor, index: Tensor, size: int) -> Tensor:
+    weights = torch.exp(scores - max_by(scores.detach(), index, size).index_select(0, index))
+    return weights / sum_by(weights, index, size).index_select(0, index)
+
+
 def smooth_norm(vectors: Tensor, softening: float = NORM_SOFTENING) -> Tensor:
     """Lengths of (atoms, 3, channels) vectors, rounded off near zero so that all derivatives exist."""
     return torch.sqrt((vectors * vectors).sum(1) + softening)

@@ -7,7 +7,8 @@ from schnetpack import properties
 from torch import Tensor, nn
 
 from schnetpack_egen import keys
-from schnetpack_egen.nn.ops import max_by, sum_by
+from schnetpack_egen.nn.axes import N_COORDINATES, LearnedAxes
+from schnetpack_egen.nn.ops import max_by, softmax_by, sum_by
 from schnetpack_egen.pickling import Storable
 
 MIN_POOLED = 64  # features per atom that are pooled, also from a narrower representation
@@ -28,9 +29,9 @@ class ConformerWeights(nn.Module):
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         ensemble, n_ensembles = inputs[keys.idx_ensemble], inputs[keys.n_conformers].shape[0]
         per_atom = self.score(nn.functional.silu(self.hidden(inputs["scalar_representation"])))
-        scores = sum_by(per_atom, inputs[properties.idx_m], ensemble.shape[0])
-        weights = torch.exp(scores - max_by(scores.detach(), ensemble, n_ensembles)[ensemble])
-        return weights / sum_by(weights, ensemble, n_ensembles)[ensemble]
+        return softmax_by(
+            sum_by(per_atom, inputs[properties.idx_m], ensemble.shape[0]), ensemble, n_ensembles
+        )
 
 
 def _over_conformers(values: Tensor, weights: Tensor | None, inputs: dict[str, Tensor]) -> Tensor:
@@ -50,6 +51,8 @@ class PooledReadout(Storable):
         extensive: those of the targets that are sums over atoms.
         ensemble: learn a pooling over each molecule's conformers.
         n_parts: molecules per sample, such as 2 for a catalyst and its complex, adjacent in the batch.
+        n_axes: learned axes, about which each atom's coordinates join its features before the pooling.
+        axes_from_vectors: take their directions from `vector_representation`.
     """
 
     scale: Tensor
@@ -61,9 +64,12 @@ class PooledReadout(Storable):
         extensive: Sequence[str] = (),
         ensemble: bool = False,
         n_parts: int = 1,
+        n_axes: int = 0,
+        axes_from_vectors: bool = False,
     ) -> None:
         super().__init__()
         self.n_in, self.ensemble, self.n_parts = n_in, ensemble, n_parts
+        self.n_axes, self.axes_from_vectors = n_axes, axes_from_vectors
         self.targets, self.extensive = list(targets), list(extensive)
         if unknown := set(self.extensive) - set(self.targets):
             raise ValueError(f"extensive targets {sorted(unknown)} are not among the targets {self.targets}")
@@ -76,10 +82,11 @@ class PooledReadout(Storable):
 
         pools = bool(self.intensive_keys)
         n_pooled = max(n_in, MIN_POOLED)
-        self.atom_net = mlp(n_in, n_pooled, n_pooled) if pools else None
-        self.structure_net = nn.Sequential(nn.Linear(2 * n_pooled, 2 * n_in), nn.SiLU()) if pools else None
+        self.axes = LearnedAxes(n_in, n_axes, axes_from_vectors) if pools and n_axes else None
+        self.atom_net = mlp(n_in + N_COORDINATES * n_axes, n_pooled, n_pooled) if pools else None
         self.conformer_weights = ConformerWeights(n_in) if ensemble else None
-        self.head = mlp(2 * n_in * n_parts, n_in, len(self.intensive_keys)) if pools else None
+        # Linear: hidden layers after the pooling overfit, and an ensemble stays an average of its conformers.
+        self.head = nn.Linear(2 * n_pooled * n_parts, len(self.intensive_keys)) if pools else None
         self.atom_head = mlp(n_in, n_in, len(self.extensive)) if self.extensive else None
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -91,10 +98,10 @@ class PooledReadout(Storable):
             if keys.idx_ensemble in inputs:
                 weights = self.conformer_weights(inputs)
         outputs: list[Tensor] = []
-        if self.atom_net is not None and self.structure_net is not None and self.head is not None:
-            features = self.atom_net(atoms)
+        if self.atom_net is not None and self.head is not None:
+            features = self.atom_net(atoms if self.axes is None else torch.cat([atoms, self.axes(inputs)], 1))
             mean = sum_by(features, structure, n_structures) / sizes[:, None]
-            pooled = self.structure_net(torch.cat([max_by(features, structure, n_structures), mean], 1))
+            pooled = torch.cat([max_by(features, structure, n_structures), mean], 1)
             pooled = _over_conformers(pooled, weights, inputs)
             if pooled.shape[0] % self.n_parts != 0:
                 raise ValueError(

@@ -62,6 +62,8 @@ class TimeBudget(pl.Callback):
     def on_train_batch_end(
         self, trainer: pl.Trainer, task: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # or Lightning would drop the unfinished epoch without validating it
         if trainer.world_size > 1 and self._anchor is not None and trainer.global_step % STEPS_PER_CLOCK_READ:
             return
         now = trainer.strategy.broadcast(self.elapsed)

@@ -29,6 +29,8 @@ def calibrate(model: EGenModel, data: EGenDataModule) -> TargetStatistics:
         raise InputError("this archive holds pairs of structures; train it with experiment=bde")
     if isinstance(model.representation, DenseRepresentation):
         model.representation.check(int(store["n_atoms"].max()), bool(store["pbc"].any()))
+    if (axes := getattr(readout, "axes", None)) is not None and store["pbc"].any():
+        raise InputError(f"{store.origin(int(store['pbc'].any(axis=1).argmax()))}: {axes.no_cells}")
     train = data.split["train"]
     statistics = target_statistics(protocol, train, model.description["extensive"], data.reference_energies())
     scale = statistics.scale

@@ -90,7 +90,7 @@ def test_a_batch_equals_its_members(name, graph):
 @pytest.mark.parametrize("graph", GRAPHS[:3], ids=lambda graph: graph["base"])
 @pytest.mark.parametrize("name", [*LOCAL, "gin"])
 def test_a_cell_equals_its_supercell_and_its_wrapped_self(name, graph):
-    model, cell = untrained_property_model(name, graph), rattled(bulk("SiC", "zincblende", 4.36))
+    model, cell = untrained_property_model(name, graph, axes=0), rattled(bulk("SiC", "zincblende", 4.36))
     shifted = cell.copy()
     shifted.positions[1] += 3 * cell.cell[0] - cell.cell[2]
     result = model(batch_for(model, cell, cell.repeat((2, 1, 3)), shifted))

@@ -229,3 +229,18 @@ def test_the_hosts_md17_experiment_on_a_generated_database(tmp_path):
     assert isinstance(network, EGenNet) and network.cutoff == 5
     with pytest.raises(InputError, match="SpkCalculator"):
         load_run(run)
+
+
+def test_a_step_limit_inside_an_epoch_still_validates_the_last_weights(tmp_path):
+    labelled_sdf(tmp_path / "mols.sdf")
+    run = train(tmp_path, *OWN, "trainer.max_epochs=5", "+trainer.max_steps=6")
+    assert [entry["step"] for entry in metrics(run)["history"]] == [4, 6]
+
+
+def test_axes_refuse_cells_before_training(tmp_path):
+    cells = copper_cells(12)
+    for cell in cells:
+        cell.info["y"] = cell.get_volume()
+    ase.io.write(tmp_path / "cu.xyz", cells)
+    with pytest.raises(InputError, match=r"cu\.xyz.*model\.axes=0"):
+        train(tmp_path, "experiment=property", "data.source=cu.xyz", "globals.targets=[y]", "model.axes=2")

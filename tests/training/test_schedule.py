@@ -16,6 +16,7 @@ def rates(monkeypatch, callback, first_step=1.0):
     monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: clock.now))
     trainer = SimpleNamespace(
         global_step=0,
+        max_steps=-1,
         world_size=1,
         should_stop=False,
         estimated_stepping_batches=10**9,
