@@ -9,6 +9,7 @@ run:
 
 globals:
   targets: [sterimol_B5, sterimol_L, sterimol_burB5, sterimol_burL]
+  lr: 1.2e-2
 
 model:
   axes: 4
