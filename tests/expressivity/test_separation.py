@@ -61,6 +61,7 @@ def test_the_round_in_which_distances_separate_a_hard_pair(name, first_round):
     assert wl.two_fwl(pair, distances=True) and not wl.two_fwl(pairs.congruent(pair), distances=True)
 
 
+@torch.no_grad()
 def gap(model, pair, depth=4):
     torch.manual_seed(0)
     features = (

@@ -36,6 +36,7 @@ MOLECULES = [
     atoms_of("[Na+].CC(=O)[O-]"),
     atoms_of("C"),
 ]
+WITHOUT_CELLS = [atoms for atoms in MOLECULES if not atoms.pbc.any()]
 
 
 def labelled(model, structures, n_targets):
@@ -55,18 +56,18 @@ def assert_same_step(model, tuned, loss, batch):
         value = step(dict(batch))
         results.append([value, *torch.autograd.grad(3 * value, list(model.parameters()))])
     for found, expected in zip(*results, strict=True):
-        assert_close(found, expected, rtol=0, atol=2e-4 * float(expected.abs().max()) + 1e-8)
+        assert_close(found, expected, rtol=0, atol=2e-4 * expected.abs().max().item() + 1e-8)
 
 
 @pytest.mark.parametrize("graph", [BONDS, RADIUS, {"base": "full"}], ids=lambda graph: graph["base"])
 @pytest.mark.parametrize(("width", "depth"), [(16, 1), (48, 3)])
 def test_the_kernels_agree_in_values_and_gradients(graph, width, depth):
-    model, loss = (
-        untrained_property_model("egennet", graph, width=width, depth=depth).float(),
-        PropertyLoss(["size", "total"]),
-    )
+    # Neither axes nor the full graph take a cell.
+    axes, mixed = (2, WITHOUT_CELLS) if graph["base"] == "full" else (0, MOLECULES)
+    model = untrained_property_model("egennet", graph, axes, width=width, depth=depth).float()
+    loss = PropertyLoss(["size", "total"])
     assert native.supports(model.representation)
-    for structures in ([s for s in MOLECULES if not s.pbc.any() or graph["base"] != "full"], MOLECULES[:1]):
+    for structures in (mixed, MOLECULES[:1]):
         batch = labelled(model, structures, 2)
         assert_same_step(model, plain_step(model, loss, True), loss, batch)
         with torch.no_grad():
@@ -139,7 +140,7 @@ def test_without_a_compiler_each_path_warns_once_and_falls_back(tmp_path, monkey
     monkeypatch.setenv("SPKEGEN_CACHE", str(tmp_path))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     model, loss = untrained_property_model().float(), PropertyLoss(["size", "total"])
-    batch = labelled(model, MOLECULES, 2)
+    batch = labelled(model, WITHOUT_CELLS, 2)
     native.kernels.cache_clear()
     try:
         with pytest.warns(UserWarning, match=r"No working C\+\+ compiler") as caught:
@@ -164,8 +165,8 @@ def test_without_a_compiler_each_path_warns_once_and_falls_back(tmp_path, monkey
 @pytest.mark.parametrize("name", ["egennet", "egennet_plus"])
 def test_a_cuda_step_agrees_with_the_cpu_and_never_waits_for_the_device(name):
     model, loss = untrained_property_model(name).float(), PropertyLoss(["size", "total"])
-    expected = plain_step(model, loss, False)(labelled(model, MOLECULES, 2))
-    step, batch = plain_step(model.cuda(), loss.cuda(), False), labelled(model, MOLECULES, 2)
+    expected = plain_step(model, loss, False)(labelled(model, WITHOUT_CELLS, 2))
+    step, batch = plain_step(model.cuda(), loss.cuda(), False), labelled(model, WITHOUT_CELLS, 2)
     torch.cuda.set_sync_debug_mode("error")
     try:
         (value := step(batch)).backward()
