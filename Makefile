@@ -6,7 +6,7 @@ demo: install
 	$(BIN)/spktrain experiment=demo run.id=demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

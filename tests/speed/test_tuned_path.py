@@ -80,7 +80,9 @@ def test_traced_force_training_agrees_and_compiles_once(device):
     model, loss = untrained_force_field(depth=2).float().to(device).train(), ForceLoss(1.0, 1.0)
     enable_stress(model)
     step = TracedStep(model, loss)
-    step(labelled(model, MOLECULES[1:3], 1))
+    # Scalar code compiles in half the time. The other traced tests are vectorised.
+    with torch._inductor.config.patch({"cpp.simdlen": 1}):
+        step(labelled(model, MOLECULES[1:3], 1))
     step.traced._eager = None  # from here on, only compiled code can answer
     # On a GPU the repeats are replayed as CUDA graphs.
     for structures in (MOLECULES[2:4], *[copper_cells(2)] * 6, [MOLECULES[0], MOLECULES[4]]):
