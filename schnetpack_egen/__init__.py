@@ -15,6 +15,7 @@ _PUBLIC = {
     "EGenNet": "nn.egennet",
     "EGenNetPlus": "nn.egennet_plus",
     "EnergyReadout": "nn.readout",
+    "FlooredGaussians": "nn.radial",
     "GIN": "nn.gin",
     "GraphNeighborList": "graphs.transform",
     "IGN": "nn.dense",

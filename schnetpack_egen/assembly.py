@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any, cast
 
 from schnetpack.atomistic import PairwiseDistances, Strain
+from schnetpack.nn import GaussianRBF
 from schnetpack.representation import PaiNN
 from schnetpack.transform import CastTo64
 from torch import nn
@@ -18,6 +19,7 @@ from schnetpack_egen.nn.derivatives import Derivatives
 from schnetpack_egen.nn.egennet import EGenNet
 from schnetpack_egen.nn.egennet_plus import EGenNetPlus
 from schnetpack_egen.nn.embedding import AtomFeatureEmbedding, NoEnvelope
+from schnetpack_egen.nn.radial import FlooredGaussians
 from schnetpack_egen.nn.readout import EnergyReadout, PooledReadout
 from schnetpack_egen.pickling import FORMAT
 
@@ -95,6 +97,8 @@ def _assemble(
     facts: dict[str, Any],
 ) -> EGenModel:
     spec = GraphSpec(**graph)
+    if type(getattr(representation, "radial_basis", None)) is GaussianRBF:
+        representation.radial_basis = FlooredGaussians.like(representation.radial_basis)
     if hasattr(representation, "cutoff_fn"):
         if not spec.is_plain_radius:
             # An envelope would silently drop the longer edges of the graph that was asked for.
