@@ -56,7 +56,8 @@ def assert_same_step(model, tuned, loss, batch):
         value = step(dict(batch))
         results.append([value, *torch.autograd.grad(3 * value, list(model.parameters()))])
     for found, expected in zip(*results, strict=True):
-        assert_close(found, expected, rtol=0, atol=2e-4 * expected.abs().max().item() + 1e-8)
+        # A bias's gradient is a sum of signs, which cancels to zero or to rounding, depending on its order.
+        assert_close(found, expected, rtol=0, atol=max(2e-4 * expected.abs().max().item(), 1e-6))
 
 
 @pytest.mark.parametrize("graph", [BONDS, RADIUS, {"base": "full"}], ids=lambda graph: graph["base"])
@@ -80,9 +81,7 @@ def test_traced_force_training_agrees_and_compiles_once(device):
     model, loss = untrained_force_field(depth=2).float().to(device).train(), ForceLoss(1.0, 1.0)
     enable_stress(model)
     step = TracedStep(model, loss)
-    # Scalar code compiles in half the time. The other traced tests are vectorised.
-    with torch._inductor.config.patch({"cpp.simdlen": 1}):
-        step(labelled(model, MOLECULES[1:3], 1))
+    step(labelled(model, MOLECULES[1:3], 1))
     step.traced._eager = None  # from here on, only compiled code can answer
     # On a GPU the repeats are replayed as CUDA graphs.
     for structures in (MOLECULES[2:4], *[copper_cells(2)] * 6, [MOLECULES[0], MOLECULES[4]]):
