@@ -4,10 +4,9 @@ python benchmarks/curves.py comparison [--baseline painn] [-o curves.png]
 """
 
 import argparse
-from collections import defaultdict
 from pathlib import Path
 
-from schnetpack_egen.reports.comparison import FinishedRun
+from schnetpack_egen.reports.comparison import FinishedRun, group_by_settings
 from schnetpack_egen.reports.plots import learning_curves
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -16,9 +15,11 @@ parser.add_argument("--baseline", default="painn")
 parser.add_argument("-o", "--output", default="curves.png")
 arguments = parser.parse_args()
 
-groups = defaultdict(list)
-for path in sorted(arguments.comparison.glob("runs/*/metrics.json")):
-    groups[path.parent.name.partition("-seed")[0]].append(FinishedRun.read(path.parent).metrics)
+finished = [path.parent for path in sorted(arguments.comparison.glob("runs/*/metrics.json"))]
+groups = {
+    name.lower(): [FinishedRun.read(folder).metrics for folder in folders]
+    for name, folders in group_by_settings(finished).items()
+}
 learning_curves(groups).savefig(arguments.output, dpi=100)
 
 for baseline in groups[arguments.baseline]:
