@@ -27,7 +27,7 @@ from schnetpack.transform import MatScipyNeighborList
 from torch.utils.flop_counter import FlopCounterMode
 
 from schnetpack_egen import EGenCalculator
-from schnetpack_egen.speed.switch import forward_function, uses_kernels
+from schnetpack_egen.backends.choice import forward_function, uses_kernels
 from schnetpack_egen.training.calibration import calibrate
 from schnetpack_egen.training.losses import ForceLoss, PropertyLoss
 from schnetpack_egen.training.optimizer import Soap

@@ -16,6 +16,6 @@ data:
   distance_unit: Ang
   load_properties: []
   transforms:
-    - _target_: schnetpack_egen.inference.loading.neighbor_list_of
+    - _target_: schnetpack_egen.loading.neighbor_list_of
       run: best_model  # spkpredict runs inside modeldir
     - _target_: schnetpack.transform.CastTo32

@@ -1,7 +1,12 @@
 """EGenNet for SchNetPack: vector message passing on very sparse graphs."""
 
+import sys
 from importlib import import_module
 from typing import Any
+
+from schnetpack_egen.moved import MovedModules
+
+sys.meta_path.insert(0, MovedModules())
 
 __version__ = "0.1.0"
 
@@ -10,7 +15,7 @@ _PUBLIC = {
     "AddBaseline": "nn.baseline",
     "AtomFeatureEmbedding": "nn.embedding",
     "Derivatives": "nn.derivatives",
-    "EGenCalculator": "inference.calculator",
+    "EGenCalculator": "integrations.ase",
     "EGenModel": "model",
     "EGenNet": "nn.egennet",
     "EGenNetPlus": "nn.egennet_plus",
@@ -26,7 +31,7 @@ _PUBLIC = {
     "evaluate": "inference.evaluation",
     "graph_report": "reports.graphs",
     "is_globally_rigid": "graphs.rigidity",
-    "load_run": "inference.loading",
+    "load_run": "loading",
     "predict": "inference.prediction",
 }
 __all__ = [*_PUBLIC]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, cast
 
-from schnetpack.atomistic import PairwiseDistances, Strain
+from schnetpack.atomistic import PairwiseDistances
 from schnetpack.nn import GaussianRBF
 from schnetpack.representation import PaiNN
 from schnetpack.transform import CastTo64
@@ -14,23 +14,22 @@ from torch import nn
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.graphs.spec import GraphSpec
 from schnetpack_egen.model import EGenModel
-from schnetpack_egen.nn.baseline import AddBaseline
-from schnetpack_egen.nn.derivatives import Derivatives
+from schnetpack_egen.nn.chirality import Handedness
+from schnetpack_egen.nn.conditions import ConditionEmbedding, EncodeConditions
 from schnetpack_egen.nn.egennet import EGenNet
 from schnetpack_egen.nn.egennet_plus import EGenNetPlus
-from schnetpack_egen.nn.embedding import AtomFeatureEmbedding, NoEnvelope
+from schnetpack_egen.nn.embedding import AtomFeatureEmbedding, NodeEmbedding, NoEnvelope
 from schnetpack_egen.nn.radial import FlooredGaussians
-from schnetpack_egen.nn.readout import EnergyReadout, PooledReadout
-from schnetpack_egen.pickling import FORMAT
+from schnetpack_egen.schema.card import ModelCard
+from schnetpack_egen.schema.conditions import Condition
+from schnetpack_egen.schema.targets import Target, target_names
+from schnetpack_egen.tasks import declare, tasks_for
+from schnetpack_egen.tasks.base import HeadSettings
+from schnetpack_egen.tasks.forces import enable_stress
+
+__all__ = ["add_conditions", "enable_stress", "force_field", "property_model", "target_names"]
 
 MAX_AXES = 256
-
-
-def target_names(targets: str | Sequence[Any]) -> list[str]:
-    names = [targets] if isinstance(targets, str) else [str(target) for target in targets]
-    if len(set(names)) < len(names) or any(name.startswith("_") or name in ("", "id") for name in names):
-        raise InputError(f"targets must differ, and not be blank, 'id' or start with '_'; got {names}")
-    return names
 
 
 def property_model(
@@ -42,59 +41,69 @@ def property_model(
     paired: bool = False,
     rdkit_features: bool = False,
     axes: int = 0,
+    kinds: Mapping[str, str] | None = None,
+    chiral: bool = False,
 ) -> EGenModel:
     """A model of molecular properties.
 
     Args:
         extensive: the targets that are sums over atoms, or True for all.
         axes: learned axes in the readout. A representation that ignores the positions gets none.
+        kinds: of the targets that are not intensive, by name.
+        chiral: let mirror images differ.
     """
     if type(axes) is not int or not 0 <= axes <= MAX_AXES:
         raise InputError(f"model.axes must be a whole number from 0 to {MAX_AXES}, got {axes!r}")
-    targets = target_names(targets)
-    if not targets:
+    declared = declare(targets, kinds, extensive)
+    if not declared:
         raise InputError("name at least one target, as in globals.targets=[gap]")
-    sums = (targets if extensive else []) if isinstance(extensive, bool) else target_names(extensive)
     width: Any = representation.n_atom_basis
     if rdkit_features and hasattr(representation, "electronic_embeddings"):
         cast(nn.ModuleList, representation.electronic_embeddings).append(AtomFeatureEmbedding(width))
-    readout = PooledReadout(
+    settings = HeadSettings(
         width,
-        targets,
-        sums,
+        has_vectors=isinstance(representation, EGenNet | EGenNetPlus | PaiNN),
         ensemble=protocol == "ensemble",
         n_parts=2 if paired and protocol != "paper" else 1,
         n_axes=axes if getattr(representation, "uses_geometry", True) else 0,
-        axes_from_vectors=isinstance(representation, EGenNet | EGenNetPlus | PaiNN),
     )
-    facts = {"kind": "property", "targets": targets, "extensive": sums, "protocol": protocol}
-    return _assemble(representation, graph, [readout], AddBaseline(targets, sums), facts)
+    return _assemble(representation, graph, settings, "property", declared, protocol=protocol, chiral=chiral)
 
 
 def force_field(representation: nn.Module, graph: Mapping[str, Any]) -> EGenModel:
     """A model of energy and forces, in eV and Å."""
     if not getattr(representation, "uses_geometry", True):
         raise InputError(f"{type(representation).__name__} ignores the positions, so it has no forces")
-    width: Any = representation.n_atom_basis
-    facts = {"kind": "forcefield", "targets": ["energy"], "extensive": ["energy"], "protocol": "single"}
-    baseline = AddBaseline(["energy"], ["energy"], per_atom_key="energies")
-    return _assemble(representation, graph, [EnergyReadout(width), Derivatives()], baseline, facts)
+    settings, energy = HeadSettings(cast(int, representation.n_atom_basis)), Target("energy", "energy", "eV")
+    return _assemble(representation, graph, settings, "forcefield", [energy], group_by_name=False)
 
 
-def enable_stress(model: EGenModel) -> None:
-    if "stress" not in model.model_outputs:
-        model.input_modules.insert(0, Strain())
-        model.output_modules[-1] = Derivatives(calc_stress=True).train(model.training)
-        model.collect_derivatives()
-        model.model_outputs = sorted([*model.model_outputs, "stress"])
+def add_conditions(model: EGenModel, conditions: Sequence[Condition]) -> None:
+    """Put the conditions on the card, and feed those that vary to the network wherever it embeds elements."""
+    model.revise(conditions=conditions)
+    n_features, network = sum(len(condition.features()) for condition in conditions), model.representation
+    if not n_features or any(isinstance(module, EncodeConditions) for module in model.input_modules):
+        return
+    embeddings = [module for module in network.modules() if isinstance(module, NodeEmbedding)]
+    for embedding in embeddings:
+        embedding.conditions = ConditionEmbedding(n_features, embedding.elements.shape[1])
+    if hasattr(network, "electronic_embeddings"):
+        network.electronic_embeddings.append(ConditionEmbedding(n_features, network.n_atom_basis))
+    elif not embeddings:
+        raise InputError(
+            f"{type(network).__name__} has no electronic_embeddings, so it cannot be told charges or inputs; "
+            "data.charge_key=null and data.multiplicity_key=null ignore the former"
+        )
+    model.input_modules.insert(0, EncodeConditions([asdict(condition) for condition in conditions]))
 
 
 def _assemble(
     representation: Any,
     graph: Mapping[str, Any],
-    outputs: list[nn.Module],
-    baseline: AddBaseline,
-    facts: dict[str, Any],
+    settings: HeadSettings,
+    kind: str,
+    targets: list[Target],
+    **facts: Any,
 ) -> EGenModel:
     spec = GraphSpec(**graph)
     if type(getattr(representation, "radial_basis", None)) is GaussianRBF:
@@ -109,11 +118,12 @@ def _assemble(
                 f"the representation's cutoff function ends at {float(representation.cutoff):g} Å and the "
                 f"radius graph at {spec.cutoff:g} Å; graph.cutoff sets both"
             )
-    description = facts | {
-        "format": FORMAT,
-        "graph": asdict(spec),
-        "representation": type(representation).__name__,
-    }
+    card = ModelCard(kind, targets, asdict(spec), type(representation).__name__, **facts)
+    tasks = tasks_for(targets)
+    heads = [head for task in tasks for head in task.heads(settings)]
+    if card.chiral:
+        heads.insert(0, Handedness(settings.width, spec.cutoff if spec.is_plain_radius else float("inf")))
+    postprocessors = [CastTo64(), *(module for task in tasks for module in task.postprocessors())]
     return EGenModel(
-        representation, [PairwiseDistances()], outputs, [CastTo64(), baseline], json.dumps(description)
+        representation, [PairwiseDistances()], heads, postprocessors, json.dumps(card.description())
     )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -9,10 +10,11 @@ from schnetpack import properties
 from schnetpack.model import NeuralNetworkPotential
 from torch import Tensor, nn
 
-from schnetpack_egen import keys
 from schnetpack_egen.graphs.spec import GraphSpec
 from schnetpack_egen.graphs.transform import GraphNeighborList
 from schnetpack_egen.pickling import Storable
+from schnetpack_egen.schema import fields
+from schnetpack_egen.schema.card import ModelCard, upgrade
 
 
 class EGenModel(Storable, NeuralNetworkPotential):
@@ -22,7 +24,7 @@ class EGenModel(Storable, NeuralNetworkPotential):
         description_json: see `description`. The other arguments are the host's.
     """
 
-    __jit_unused_properties__ = ("description", "graph_spec")
+    __jit_unused_properties__ = ("card", "description", "graph_spec", "n_parts")
     seen_elements: Tensor
 
     if TYPE_CHECKING:  # the host's attributes are untyped
@@ -49,31 +51,45 @@ class EGenModel(Storable, NeuralNetworkPotential):
             do_postprocessing=do_postprocessing,
         )
         self.model_outputs = sorted(self.model_outputs)
-        self.description_json = description_json
+        self.description_json = json.dumps(upgrade(json.loads(description_json)))
         self.signature = self.graph_spec.signature()
         self.takes_host_lists = self.graph_spec.is_plain_radius
         self.wrong_graph = (
             f"this model was trained on the graph '{self.graph_spec}' and was given another neighbour list; "
             "use EGenCalculator, spkegen predict or model.neighbor_list()"
         )
-        self.register_buffer("seen_elements", torch.ones(keys.N_ELEMENTS, dtype=torch.bool))
+        self.register_buffer("seen_elements", torch.ones(fields.N_ELEMENTS, dtype=torch.bool))
+
+    @property
+    def card(self) -> ModelCard:
+        return ModelCard.from_description(self.description)
 
     @property
     def description(self) -> dict[str, Any]:
-        """`kind`, `graph`, `targets` and, once trained, `units`, `elements`, `protocol` and the features."""
+        """The card as plain data."""
         return json.loads(self.description_json)
 
     @property
     def graph_spec(self) -> GraphSpec:
         return GraphSpec(**self.description["graph"])
 
+    @property
+    def n_parts(self) -> int:
+        """Molecules in a sample: 2 for a catalyst and its complex."""
+        return max(getattr(module, "n_parts", 1) for module in self.output_modules.modules())
+
     def neighbor_list(self) -> GraphNeighborList:
         """The transform that builds this model's graph."""
         return GraphNeighborList(**self.description["graph"])
 
+    def revise(self, **changes: Any) -> None:
+        """Change fields of the card."""
+        facts = replace(self.card, **changes).description()
+        self.describe(**facts | {"units": self.description["units"] | facts["units"]})
+
     def describe(self, **facts: Any) -> None:
         self.description_json = json.dumps(self.description | facts)
-        if "elements" in facts:
+        if facts.get("elements"):
             self.seen_elements[:] = False
             self.seen_elements[facts["elements"]] = True
 
@@ -87,10 +103,12 @@ class EGenModel(Storable, NeuralNetworkPotential):
 
     def compute(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """The forward pass without its checks, which would stall a GPU."""
-        inputs = self.initialize_derivatives(inputs)
+        return self.read_out(self.representation(self.prepare_inputs(self.initialize_derivatives(inputs))))
+
+    def prepare_inputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         for module in self.input_modules:
             inputs = module(inputs)
-        return self.read_out(self.representation(inputs))
+        return inputs
 
     def read_out(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         for module in self.output_modules:
@@ -98,8 +116,8 @@ class EGenModel(Storable, NeuralNetworkPotential):
         return self.extract_outputs(self.postprocess(inputs))
 
     def check_graph(self, inputs: dict[str, Tensor]) -> None:
-        if keys.graph in inputs:
-            given = inputs[keys.graph]
+        if fields.graph in inputs:
+            given = inputs[fields.graph]
             excess = given - torch.tensor(self.signature, device=given.device)
             # The envelope makes a longer radius list, such as one with a skin, as good as the exact one.
             if self.takes_host_lists:
@@ -114,10 +132,27 @@ class EGenModel(Storable, NeuralNetworkPotential):
         positions, structure = inputs[properties.R].detach(), inputs[properties.idx_m]
         i, j = inputs[properties.idx_i].long(), inputs[properties.idx_j].long()
         lengths = (positions[j] - positions[i] + inputs[properties.offsets]).norm(2, 1)
-        longest = torch.cat([lengths, lengths.new_zeros(1)]).max()
-        # Each atom against the next 16 keeps the check linear in atoms.
-        atoms = torch.arange(positions.shape[0], device=positions.device)
-        others = (atoms[:, None] + torch.arange(1, 17, device=atoms.device)) % atoms.shape[0]
-        apart = (positions[others] - positions[:, None]).norm(2, 2)
-        missing = (apart > longest + 1e-2) & (apart < self.signature[-1] / 1000 - 1e-2)
-        return bool((missing & (structure[others] == structure[:, None])).any())
+        longest, cutoff = float(torch.cat([lengths, lengths.new_zeros(1)]).max()), self.signature[-1] / 1000
+        if longest > cutoff - 2e-2:
+            return False
+        # A sample of atoms, each against itself, the next 16 and their nearest images, bounds the cost.
+        n_atoms = positions.shape[0]
+        atoms = torch.arange(0, n_atoms, n_atoms // 256 + 1, device=positions.device)
+        others = (atoms[:, None] + torch.arange(17, device=atoms.device)) % n_atoms
+        lattice = self.lattices(inputs)[structure[atoms]]
+        vectors = positions[others] - positions[atoms][:, None]
+        vectors = vectors - (vectors @ torch.linalg.pinv(lattice)).round() @ lattice
+        steps = torch.arange(-1, 2, device=atoms.device).to(lattice.dtype)
+        images = torch.cartesian_prod(steps, steps, steps) @ lattice
+        apart = (vectors[:, :, None] + images[:, None]).norm(2, 3)
+        missing = ((apart > longest + 1e-2) & (apart < cutoff - 1e-2)).any(2)
+        return bool((missing & (structure[others] == structure[atoms][:, None])).any())
+
+    def lattices(self, inputs: dict[str, Tensor]) -> Tensor:
+        """Each structure's cell, with zeros for the directions that are open."""
+        cells = inputs[properties.cell].detach().reshape(-1, 3, 3)
+        if properties.pbc in inputs:
+            return cells * inputs[properties.pbc].reshape(-1, 3, 1)
+        # LAMMPS passes one structure and no flags, so a direction is periodic if some edge crosses it.
+        crossings = inputs[properties.offsets].detach() @ torch.linalg.pinv(cells[0])
+        return cells * (crossings.abs() > 0.5).any(0).reshape(1, 3, 1)

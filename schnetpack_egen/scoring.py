@@ -1,65 +1,76 @@
-"""Gather a model's outputs over batches, and score them. Training and `spkegen evaluate` share this."""
+"""The one scorer: gather a model's outputs over batches, and measure their errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
-from schnetpack import properties
 from torch import Tensor
 
-from schnetpack_egen import keys
+from schnetpack_egen.errors import InputError
+from schnetpack_egen.schema import fields
 
 type Scores = dict[str, dict[str, float]]
-
-DERIVED = ("energy_per_atom", "forces", "stress")
-
-
-def _error_sums(errors: Tensor) -> Tensor:
-    return torch.stack([errors.abs().nansum(), errors.square().nansum(), (~errors.isnan()).sum()]).double()
+type Outputs = dict[str, np.ndarray]
 
 
-def _score(absolute: float, squared: float, count: float) -> dict[str, float]:
-    return {"mae": absolute / count, "rmse": (squared / count) ** 0.5, "n": int(count)}
-
-
-def score(predictions: np.ndarray, labels: np.ndarray, targets: list[str]) -> Scores:
-    """Errors per target over the labels that are not blank. A NaN prediction gives a NaN score."""
-    scores = {}
-    for target, predicted, true in zip(targets, predictions.T, labels.T, strict=True):
-        if len(errors := (predicted - true)[~np.isnan(true)]):
-            scores[target] = _score(float(np.abs(errors).sum()), float(np.square(errors).sum()), len(errors))
+def errors_of(predicted: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray]) -> Scores:
+    """MAE and RMSE of each output, over the components of its labels that are not blank."""
+    scores: Scores = {}
+    for name, values in predicted.items():
+        errors = (values - labels[name])[~np.isnan(labels[name])]
+        if not np.isfinite(errors).all():
+            raise InputError(f"a prediction of {name} is not finite")
+        if len(errors):
+            mae, rmse = np.abs(errors).mean(), np.sqrt(np.square(errors).mean())
+            scores[name] = {"mae": float(mae), "rmse": float(rmse), "n": len(errors)}
     return scores
 
 
-class Tally:
-    """Weighted predictions per item and, for a force field, running sums of the other errors."""
+def score(predictions: np.ndarray, labels: np.ndarray, targets: list[str]) -> Scores:
+    """`errors_of` for arrays with a column per target."""
+    return errors_of(*(dict(zip(targets, array.T, strict=True)) for array in (predictions, labels)))
 
-    def __init__(self, n_items: int, targets: list[str], device: torch.device | str = "cpu") -> None:
-        self.targets = targets
-        self.predictions = torch.zeros(n_items, len(targets), dtype=torch.float64, device=device)
-        self.sums = torch.zeros(len(DERIVED), 3, dtype=torch.float64, device=device)
+
+class Tally:
+    """The weighted sum of each item's samples, for every output.
+
+    Args:
+        axes: for each output, whether its rows are `samples` or `atoms`.
+        sizes: the number of atoms of each item.
+    """
+
+    def __init__(
+        self, axes: Mapping[str, str], sizes: np.ndarray, device: torch.device | str = "cpu"
+    ) -> None:
+        self.axes, self.sizes = axes, sizes
+        self.n_rows = {"samples": len(sizes), "atoms": int(sizes.sum())}
+        self.first_atoms = torch.as_tensor(np.cumsum(sizes) - sizes, device=device)
+        self.sums: dict[str, Tensor] = {}
 
     @torch.no_grad()
     def add(self, batch: dict[str, Tensor], outputs: dict[str, Tensor]) -> None:
-        values, weights = (
-            torch.stack([outputs[target] for target in self.targets], 1),
-            batch[keys.item_weights],
-        )
-        self.predictions.index_add_(0, batch[keys.items], values * weights[:, None])
-        if keys.force_labels in batch:
-            errors = [
-                (values - batch[keys.labels])[:, 0] / batch[properties.n_atoms],
-                outputs["forces"] - batch[keys.force_labels],
-                outputs.get("stress", torch.nan) - batch[keys.stress_labels],
-            ]
-            # A batch that only pads a rank's share has weight 0.
-            self.sums += weights[0] * torch.stack([_error_sums(error) for error in errors])
+        items, weights = batch[fields.items], batch[fields.item_weights]
+        places = {"samples": (items, weights)}
+        if "atoms" in self.axes.values():  # then a sample is one structure
+            owner, sizes = batch[fields.idx_m], batch[fields.n_atoms]
+            shifts = self.first_atoms[items] - (sizes.cumsum(0) - sizes)
+            places["atoms"] = torch.arange(len(owner), device=owner.device) + shifts[owner], weights[owner]
+        for name, axis in self.axes.items():
+            if name in outputs:
+                (rows, shares), values = places[axis], outputs[name].double()
+                if name not in self.sums:
+                    self.sums[name] = values.new_zeros(self.n_rows[axis], *values.shape[1:])
+                self.sums[name].index_add_(0, rows, values * shares.reshape(-1, *[1] * (values.ndim - 1)))
 
     def merge(self, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
-        self.predictions, self.sums = sum_over_ranks(self.predictions), sum_over_ranks(self.sums)
+        self.sums = {name: sum_over_ranks(values) for name, values in self.sums.items()}
 
-    def scores(self, labels: np.ndarray) -> Scores:
-        derived = {
-            name: _score(*sums) for name, sums in zip(DERIVED, self.sums.tolist(), strict=True) if sums[2]
-        }
-        return score(self.predictions.cpu().numpy(), labels, self.targets) | derived
+    def outputs(self, ids: Sequence[str]) -> Outputs:
+        """`ids` name the items, for the error that a prediction which is no number raises."""
+        outputs = {name: values.cpu().numpy() for name, values in self.sums.items()}
+        for name, values in outputs.items():
+            if len(rows := np.nonzero(~np.isfinite(values))[0]):
+                by_atom = self.axes[name] == "atoms"
+                item = np.searchsorted(np.cumsum(self.sizes), rows[0], "right") if by_atom else rows[0]
+                raise InputError(f"the prediction of {name} for {ids[item]!r} is not finite")
+        return outputs

@@ -1,14 +1,13 @@
 """CSV output that is safe to open in a spreadsheet."""
 
 import csv
-import os
 import re
 from pathlib import Path
 from typing import TextIO
 
 import pandas as pd
 
-from schnetpack_egen.errors import InputError
+from schnetpack_egen.atomic import whole_file
 
 
 def _cell(value: object) -> str:
@@ -24,11 +23,6 @@ def write_table(table: pd.DataFrame, stream: TextIO) -> None:
     csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
 
 
-def check_not_input(output: Path, source: object) -> None:
-    if (
-        isinstance(source, str | os.PathLike)
-        and output.exists()
-        and Path(source).exists()
-        and output.samefile(source)
-    ):
-        raise InputError(f"{output}: the output would overwrite the input")
+def save_table(table: pd.DataFrame, path: Path) -> None:
+    with whole_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
+        write_table(table, stream)

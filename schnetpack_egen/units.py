@@ -6,6 +6,7 @@ from ase import units
 
 from schnetpack_egen.errors import InputError
 
+ROOM_KT = units.kB * 298.15  # eV
 ENERGIES = {
     "ev": 1.0,
     "mev": 1e-3,
@@ -18,17 +19,27 @@ ENERGIES = {
     "kj/mol": units.kJ / units.mol,
 }
 LENGTHS = {"ang": 1.0, "angstrom": 1.0, "å": 1.0, "a": 1.0, "bohr": units.Bohr, "nm": 10.0, "pm": 0.01}
+DIPOLES = {
+    "d": units.Debye,
+    "debye": units.Debye,
+    "eang": 1.0,
+    "eå": 1.0,
+    "ebohr": units.Bohr,
+    "au": units.Bohr,
+}
 PRESSURES = {"gpa": units.GPa, "kbar": 0.1 * units.GPa, "bar": units.bar, "pa": units.Pascal}
 _QUOTIENTS = [(energy, length) for energy in ENERGIES for length in LENGTHS]
 UNITS = {
     "energy": ENERGIES,
     "length": LENGTHS,
+    "dipole": DIPOLES,
     "force": {f"{e}/{r}": ENERGIES[e] / LENGTHS[r] for e, r in _QUOTIENTS},
     "stress": PRESSURES | {f"{e}/{r}3": ENERGIES[e] / LENGTHS[r] ** 3 for e, r in _QUOTIENTS},
 }
 EXAMPLES = {
     "energy": "eV, meV, Hartree, Ry, kcal/mol, kJ/mol",
     "length": "Ang, Bohr, nm, pm",
+    "dipole": "D, e*Ang, e*Bohr",
     "force": "eV/Ang, Hartree/Bohr, kcal/mol/Ang",
     "stress": "eV/Ang^3, GPa, kbar",
 }

@@ -6,12 +6,12 @@ import tempfile
 from pathlib import Path
 
 import ase.io
-from support import copper_cells, labelled_sdf, train
+from support import EVERY_KIND, copper_cells, every_kind, labelled_sdf, train
 
 from schnetpack_egen import predict
-from schnetpack_egen.pickling import FORMAT
+from schnetpack_egen.schema.card import FORMAT
 
-SOURCES = {"property": "mols.sdf", "forcefield": "cu.xyz"}
+SOURCES = {"property": "mols.sdf", "forcefield": "cu.xyz", "kinds": "kinds.xyz"}
 RUNS = {
     "property": [
         "experiment=property",
@@ -20,6 +20,8 @@ RUNS = {
         "model.axes=2",
     ],
     "forcefield": ["experiment=forcefield", "data.source=cu.xyz", "graph.cutoff=4.0"],
+    # Since format 2
+    "kinds": ["experiment=property", "data.source=kinds.xyz", *EVERY_KIND, "model.chiral=true"],
 }
 # Spelt out, so that a change of defaults does not look like a change of format.
 SETTINGS = [
@@ -43,6 +45,7 @@ def predictions(folder, name):
 def main(folder):
     labelled_sdf(folder / "mols.sdf", 12)
     ase.io.write(folder / "cu.xyz", copper_cells(12))
+    ase.io.write(folder / "kinds.xyz", every_kind(6))
     for name, options in RUNS.items():
         run = train(folder, *options, name=name, quick=SETTINGS)
         for path in list(run.rglob("*")):

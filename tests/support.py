@@ -32,6 +32,7 @@ from schnetpack_egen.data.settings import DataSettings
 from schnetpack_egen.data.store import Store, write_store
 
 ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests" / "cases"
 BIN = Path(sys.executable).parent
 NETWORKS = {
     "egennet": EGenNet,
@@ -108,10 +109,48 @@ def write(path, text):
     return path
 
 
+def size_of(smiles):
+    return mol(smiles).GetNumAtoms() + 0.25 * (len(smiles) % 2)
+
+
 def labelled_sdf(path, count=30):
-    """`size` counts the atoms, and `polar` is 1 with a heteroatom."""
-    tags = [{"size": mol(s).GetNumAtoms(), "polar": int(set(s) != {"C"})} for s in SMILES]
+    """`size` is nearly the number of atoms, so not a sum of references alone. `polar` is 1 with a heteroatom."""
+    tags = [{"size": size_of(s), "polar": int(set(s) != {"C"})} for s in SMILES]
     return write(path, "".join(sdf_record(SMILES[n], f"m{n}", tags[n]) for n in range(count)))
+
+
+EVERY_KIND = (
+    "globals.targets=[level,q,mu,polar,family,weight]",
+    "globals.kinds={q:atom,mu:dipole,polar:class,family:class,weight:extensive}",
+    "globals.inputs=[temperature,solvent]",
+)
+
+
+def every_kind(count=20):
+    """Generated frames of each molecule in three charge states and conditions, with labels of every kind."""
+    frames = []
+    for number, smiles in enumerate(SMILES[5 : 5 + count]):
+        for charge in (-1, 0, 1):
+            atoms, solvent = atoms_of(smiles), ("water", "DMSO")[(number + charge) % 2]
+            temperature = 280 + 10 * ((number * 3 + charge) % 7)
+            bonded = atoms.get_all_distances() < 1.7
+            pull = np.sqrt(atoms.numbers)
+            charges = 0.1 * (bonded * (pull - pull[:, None])).sum(axis=1)
+            atoms.arrays["q"] = charges + charge / len(atoms)
+            atoms.info = {
+                "name": f"m{number}",
+                "charge": charge,
+                "temperature": temperature,
+                "solvent": solvent,
+            }
+            atoms.info |= {"level": -3.0 * charge + temperature / 50 + 2 * (solvent == "water")}
+            atoms.info |= {
+                "mu": charges @ atoms.positions,
+                "weight": atoms.get_masses().sum() + len(smiles) % 2,
+            }
+            atoms.info |= {"polar": "yes" if "O" in smiles else "no", "family": smiles[-1]}
+            frames.append(atoms)
+    return frames
 
 
 def archive(path, members):

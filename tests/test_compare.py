@@ -1,4 +1,5 @@
 import html
+import re
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 from support import QUICK, SMILES, kraken_archive, metrics, sdf_record, train, write
 
 from schnetpack_egen.cli.main import main
-from schnetpack_egen.reports.comparison import group_by_settings
+from schnetpack_egen.reports.comparison import FinishedRun, group_by_settings
 
 OWN = "experiment=property", "data.source=mols.sdf", "globals.targets=[y]"
 
@@ -33,6 +34,10 @@ def test_training_carries_on_without_repeating_finished_runs(folder, capsys):
     assert table.y_mae["egennet"] == pytest.approx(metrics(first)["test"]["y"]["mae"])
     assert table.graph["painn graph=bonds"] == "bonds, power 2"
 
+    write(folder / "mols.sdf", (folder / "mols.sdf").read_text().replace("<y>\n", "<y>\n10"))
+    assert main(arguments) == 0 and "finished earlier" not in capsys.readouterr().out
+    assert pd.read_csv(folder / "my results (1)/comparison.csv").y_mae[0] != table.y_mae["egennet"]
+
 
 def test_gathering_averages_seeds_and_refuses_unlike_runs(folder, capsys):
     def run(name, *settings):
@@ -49,11 +54,14 @@ def test_gathering_averages_seeds_and_refuses_unlike_runs(folder, capsys):
     row = table[table.model.str.endswith("rdkit_features False")].iloc[0]
     assert (row.y_mae, row.y_mae_std) == pytest.approx((np.mean(errors), np.std(errors, ddof=1)))
     assert table.y_mae[:2].is_monotonic_increasing and table.model[2] == "predicting the mean"
-    assert (
-        html.escape("<b>") in page
-        and "<b><b>" not in page
-        and "http" not in page.replace("base64,", " ").split("data:")[0]
-    )
+    shown = [
+        case["id"]
+        for path in (ours[0], rivals[0])
+        for case in FinishedRun.read(folder / path).test()["worst"]
+    ]
+    assert shown and all(html.escape(name) in page and name not in page for name in shown)
+    sources = re.findall(r"""(?:src|href)=["']?([^:"']*)|(url\(|@import|<script|<link)""", page)
+    assert set(sources) == {("data", "")}  # the page loads nothing from elsewhere
     assert page.count("data:image/svg+xml") == 8 and "Published" not in page
     assert (folder / ours[0] / "parity.png").exists() and (folder / ours[0] / "learning_curve.png").exists()
 
@@ -80,7 +88,8 @@ def test_runs_that_differ_in_any_setting_are_not_taken_for_seeds(folder):
 
 
 @pytest.mark.parametrize(
-    ("protocol", "shown"), [("single", ["GemNet"]), ("paper", ["its paper"]), ("boltzmann", [])]
+    ("protocol", "shown"),
+    [("lowest", ["GemNet"]), ("single", []), ("paper", ["its paper"]), ("boltzmann", [])],
 )
 def test_published_figures_stand_only_beside_their_protocol(folder, protocol, shown):
     kraken_archive(folder / "k.zip")

@@ -4,19 +4,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from store_format import RUNS, SETTINGS, predictions
-from support import log_of, metrics, split, train
+from store_format import RUNS, SETTINGS, SOURCES, predictions
+from support import CASES, atoms_of, log_of, metrics, split, train
 
-from schnetpack_egen.pickling import FORMAT
+from schnetpack_egen import EGenCalculator, predict
+from schnetpack_egen.schema.card import FORMAT
+
+STORED = [
+    (version, name) for version in range(1, FORMAT + 1) for name in RUNS if (version, name) != (1, "kinds")
+]
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def stored(request, tmp_path):
-    shutil.unpack_archive(Path(__file__).parent / "stored" / f"format{request.param}.zip", tmp_path)
+@pytest.fixture
+def stored(version, tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "stored" / f"format{version}.zip", tmp_path)
     return tmp_path
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(("version", "name"), STORED)
 def test_a_stored_model_gives_the_numbers_that_it_gave(stored, name):
     expected, found = json.loads((stored / "predictions.json").read_text())[name], predictions(stored, name)
     assert expected
@@ -24,9 +29,34 @@ def test_a_stored_model_gives_the_numbers_that_it_gave(stored, name):
         np.testing.assert_allclose(found[column], values, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(("version", "name"), STORED)
 def test_a_stored_run_resumes_in_another_folder_with_its_split(stored, name):
     before = split(stored / "runs" / name)
-    run = train(stored, *RUNS[name], "trainer.max_epochs=2", name=name, quick=SETTINGS)
+    # Nothing else is named, so the width, the batch size and the rest are the run's own and not the defaults.
+    run = train(stored, RUNS[name][0], "trainer.max_epochs=2", name=name, quick=[])
     assert "Resuming" in log_of(run) and split(run) == before
     assert [entry["step"] for entry in metrics(run)["history"]] == [4, 8]
+
+
+@pytest.mark.parametrize(("version", "name"), STORED)
+def test_a_stored_run_is_a_donor_without_its_network_being_named(stored, name):
+    settings = [
+        setting for setting in [*SETTINGS, *RUNS[name]] if not setting.startswith(("model.", "graph."))
+    ]
+    train(stored, *settings, f"globals.init_from=runs/{name}", "globals.lr=0", name="tuned", quick=[])
+    found, expected = (predict(stored / "runs" / run, stored / SOURCES[name]) for run in ("tuned", name))
+    for column in expected.select_dtypes("number"):  # a sum over atoms has its references refitted
+        shift = (found[column] - expected[column]).mean() if column == "energy" else 0
+        np.testing.assert_allclose(found[column] - shift, expected[column], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_model_that_never_read_charges_warns_once(stored, caplog):
+    run = stored / "runs/property"
+    table = predict(run, CASES / "structure/charged.xyz")
+    assert table.polar.nunique() == 1 and caplog.text.count("which this model ignores") == 1
+    calculator = EGenCalculator(run)
+    with pytest.warns(UserWarning, match="its charge is 1, which this model ignores") as caught:
+        for charge in (0, 1, -1):
+            calculator.get_property("polar", atoms_of("CCO", charge=charge))
+    assert len(caught) == 1

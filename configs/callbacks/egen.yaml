@@ -3,7 +3,7 @@ budget:
   minutes: ${globals.minutes}
   anneal: true
 report:
-  _target_: schnetpack_egen.training.report.RunReport
+  _target_: schnetpack_egen.reports.run.RunReport
 progress:
-  _target_: pytorch_lightning.callbacks.TQDMProgressBar
+  _target_: schnetpack_egen.reports.progress.Progress
   refresh_rate: 20

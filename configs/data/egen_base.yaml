@@ -9,7 +9,12 @@ train_sampler_cls: null
 source: null
 test_source: null
 skip_bad: false
+charge_key: charge
+multiplicity_key: multiplicity
 split: molecule
+group_by: compound
+folds: null
+fold: 0
 split_seed: 0
 split_key: split
 val_fraction: 0.1

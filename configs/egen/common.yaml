@@ -4,7 +4,19 @@ seed: 0
 print_config: false
 matmul_precision: null
 
+hydra:
+  callbacks:
+    run_folder:
+      _target_: schnetpack_egen.training.run_folder.RunFolder
+    console:
+      _target_: schnetpack_egen.reports.progress.QuietConsole
+
+callbacks:
+  model_checkpoint:
+    _target_: schnetpack_egen.training.checkpoints.ModelCheckpoint
+
 globals:
+  format: 2  # of this file; a stored one is upgraded when its run resumes
   minutes: 10
   lr: 4e-3
   compile: auto

@@ -13,6 +13,8 @@ run:
 globals:
   targets: []
   extensive: []
+  kinds: null
+  inputs: []
   # On a sparse graph, depth buys more than width.
   sparse_graph: bonds
   egennet_width: 32

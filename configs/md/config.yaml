@@ -13,10 +13,12 @@ restart: null
 load_config: null
 
 calculator:
-  _target_: schnetpack_egen.inference.md.EGenMDCalculator
+  _target_: schnetpack_egen.integrations.spkmd.EGenMDCalculator
   model_file: ???
   skin: 1.0
   stress: false
+  charge: 0
+  multiplicity: null
 
 system:
   molecule_file: ???

@@ -6,7 +6,9 @@ _convert_: all
 graph: ${graph}
 targets: ${globals.targets}
 extensive: ${globals.extensive}
+kinds: ${globals.kinds}
 protocol: ${data.protocol}
 rdkit_features: ${data.rdkit_features}
 paired: false
 axes: 0
+chiral: false

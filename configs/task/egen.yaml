@@ -2,6 +2,7 @@ _target_: schnetpack_egen.training.task.EGenTask
 compile: ${globals.compile}
 minutes: ${globals.minutes}
 init_from: ${globals.init_from}
+resumed_from: ${run.ckpt_path}
 energy_weight: 1.0
 stress_weight: 1.0
 optimizer_cls: schnetpack_egen.training.optimizer.Soap

@@ -1,5 +1,7 @@
 """Puts this package's configs on the search path of SchNetPack's commands, and of no other Hydra app."""
 
+import sys
+import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,6 +9,8 @@ from pathlib import Path
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
+
+from .quoting import explain_quoting
 
 # The host's config package for each command, and our folder for it
 FOLDERS = {"schnetpack/configs": ".", "schnetpack/md/md_configs": "md"}
@@ -37,6 +41,12 @@ class EGenSearchPathPlugin(SearchPathPlugin):
         spec = find_spec("schnetpack_egen") if folder else None
         if folder is None or spec is None or spec.origin is None:
             return
+        if Path(sys.argv[0]).name.startswith("spk"):
+            explain_quoting(sys.argv[1:])
+            # The host looks for a `configs` folder wherever it is run.
+            warnings.filterwarnings(
+                "ignore", "provider=hydra.searchpath in main, path=.*configs is not available"
+            )
         package = Path(spec.origin).parent
         # A wheel holds the configs inside the package, a checkout beside it.
         configs = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"

@@ -1,5 +1,6 @@
 """`spkegen compare`."""
 
+import json
 import os
 import re
 import shlex
@@ -52,20 +53,29 @@ def _compare(
     from schnetpack_egen.reports.comparison import Comparison, group_by_settings
     from schnetpack_egen.reports.page import write_page
     from schnetpack_egen.reports.text import aligned
-    from schnetpack_egen.spreadsheet import write_table
+    from schnetpack_egen.spreadsheet import save_table
 
     if bool(runs) == bool(overrides):
         raise InputError("give either spktrain settings, such as experiment=demo, or --runs")
     comparison = Comparison(
         group_by_settings(runs) if runs else _train_all(overrides, models, seeds, output.resolve())
     )
-    output.mkdir(parents=True, exist_ok=True)
-    with (output / "comparison.csv").open("w", encoding="utf-8", newline="") as stream:
-        write_table(comparison.table(), stream)
+    save_table(comparison.table(), output / "comparison.csv")
     write_page(comparison, output / "comparison.html")
     print(
         f"\nProtocol {comparison.facts['protocol']}\n{aligned(comparison.cells())}\n\nOpen {output / 'comparison.html'}"
     )
+
+
+def _for_present_data(folder: Path) -> Path:
+    """`folder`, or a sibling if the files that its run read have changed since."""
+    from schnetpack_egen.data.settings import content_key
+
+    if not (folder / "files.json").exists():
+        return folder
+    recorded = json.loads((folder / "files.json").read_text())
+    present = {path: digest(content_key(Path(path))) for path in recorded}
+    return folder if present == recorded else folder.with_name(f"{folder.name}-{digest(present)[:8]}")
 
 
 def _train_all(overrides: list[str], models: list[str], seeds: int, output: Path) -> dict[str, list[Path]]:
@@ -96,8 +106,10 @@ def _train_all(overrides: list[str], models: list[str], seeds: int, output: Path
             f"data.split_seed={seed}",
         ]
         folder = output / "runs" / f"{re.sub(r'\W', '_', name)}-seed{seed}-{digest(settings, Path.cwd())[:8]}"
+        folder = _for_present_data(folder)
         groups[model].append(folder)
-        finished = (folder / "metrics.json").exists()
+        # Without the hashes of its files, spktrain itself has to check that a run's data is unchanged.
+        finished = all((folder / name).exists() for name in ("metrics.json", "files.json"))
         print(
             f"[{number}/{len(plan)}] {model}, seed {seed}{': finished earlier' if finished else ''}",
             flush=True,

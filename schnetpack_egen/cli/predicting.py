@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from schnetpack_egen.atomic import check_not_among, write_text
+
 
 def add_commands(commands: Any) -> None:
     shared = argparse.ArgumentParser(add_help=False)
@@ -13,10 +15,24 @@ def add_commands(commands: Any) -> None:
         "runs", nargs="+", metavar="RUN", help="a run's folder or model file; several are averaged"
     )
     shared.add_argument(
-        "file", metavar="FILE", help="SDF, XYZ, a folder of them, a database, SMILES or a MARCEL archive"
+        "file",
+        metavar="FILE",
+        help="SDF, MOL2, XYZ, a folder of them, a database, SMILES or a MARCEL archive",
     )
     shared.add_argument("--id-key", help="the tag or column with each molecule's id, or 'filename'")
     shared.add_argument("--weight-key", help="the tag with each conformer's Boltzmann weight")
+    shared.add_argument("--smiles-key", help="the column of a table that holds the SMILES")
+    shared.add_argument(
+        "--labels", help="a CSV or xlsx table of labels or of the model's inputs, joined by id"
+    )
+    shared.add_argument("--label-id-key", help="that table's id column")
+    shared.add_argument(
+        "--no-hydrogen-check",
+        dest="check_hydrogens",
+        action="store_false",
+        default=None,
+        help="accept structures that seem to lack hydrogens",
+    )
     shared.add_argument("--per-structure", action="store_true", help="do not group conformers by name")
     shared.add_argument("--skip-bad", action="store_true", help="list bad records and leave them out")
     shared.add_argument("--length-unit", help="of a force field's input (default: as in training)")
@@ -28,8 +44,8 @@ def add_commands(commands: Any) -> None:
     predict.set_defaults(command=_predict)
 
     evaluate = commands.add_parser("evaluate", parents=[shared], help="score a labelled file")
-    evaluate.add_argument("--labels", help="a CSV or xlsx table of labels, joined by id")
-    evaluate.add_argument("--label-id-key", help="that table's id column")
+    evaluate.add_argument("--atom-key", help="the column of atom indices in a table of labels per atom")
+    evaluate.add_argument("--first-atom", type=int, choices=[0, 1], help="the index of the first atom there")
     for name in ("energy", "forces", "stress"):
         for kind in ("key", "unit"):
             evaluate.add_argument(f"--{name}-{kind}", help="for a force field (default: as in training)")
@@ -50,11 +66,13 @@ def _predict(runs: list[str], file: str, output: str | None, **options: Any) -> 
 
 def _evaluate(runs: list[str], file: str, output: str | None, **options: Any) -> None:
     from schnetpack_egen.inference.evaluation import scores_of
-    from schnetpack_egen.inference.prediction import predictions
+    from schnetpack_egen.inference.prediction import input_files, predictions
     from schnetpack_egen.reports.text import score_table
 
+    if output:
+        check_not_among(Path(output), input_files(runs, file, options["labels"]))
     with predictions(runs, file, labelled=True, **options) as result:
         scores, units = scores_of(result), result.description["units"]
     print(score_table({"": scores}, units))
     if output:
-        Path(output).write_text(json.dumps(scores, indent=1))
+        write_text(output, json.dumps(scores, indent=1))

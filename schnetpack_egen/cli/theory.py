@@ -57,9 +57,10 @@ def _graph(
     name: str | None,
     **graph: Any,
 ) -> None:
+    from schnetpack_egen.atomic import check_not_among
     from schnetpack_egen.graphs.spec import GraphSpec
     from schnetpack_egen.reports.graphs import draw_graph, first_conformers, graph_report, summary
-    from schnetpack_egen.spreadsheet import check_not_input, write_table
+    from schnetpack_egen.spreadsheet import save_table
 
     if graph["power"] is None:
         graph["power"] = 2 if graph["base"] == "bonds" else 1
@@ -67,14 +68,13 @@ def _graph(
     if draw and draw.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{draw}: the picture must end in .png, .svg or .pdf")
     if output:
-        check_not_input(output, file)
+        check_not_among(output, [Path(file)])
     report = graph_report(file, limit, id_key, skip_bad, **graph)
     print(summary(report, spec))
     if len(report) == limit:
         print(f"Stopped at {limit} molecules; --limit changes that.")
     if output:
-        with output.open("w", encoding="utf-8", newline="") as stream:
-            write_table(report, stream)
+        save_table(report, output)
     if draw:
         records = first_conformers(file, spec, id_key=id_key, skip_bad=skip_bad)
         record = next((record for record in records if name in (None, record.name)), None)

@@ -1,21 +1,36 @@
-"""Batches in SchNetPack's layout, gathered from the cached arrays with no loop over structures."""
+"""The one batch builder, and batches gathered from the cached arrays with no loop over structures."""
 
 import mmap
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, islice, pairwise
 
 import numpy as np
 import torch
-from schnetpack import properties
 from torch.utils.data import Dataset, Sampler
 
-from schnetpack_egen import keys
 from schnetpack_egen.data.columns import read_columns, starts_of
 from schnetpack_egen.data.graph_cache import graph_folder
 from schnetpack_egen.data.protocols import Protocol, Samples
 from schnetpack_egen.data.store import Store
 from schnetpack_egen.graphs.edges import ranges
 from schnetpack_egen.graphs.spec import GraphSpec
+from schnetpack_egen.schema import fields
+
+
+def build_batch(arrays: Mapping[str, np.ndarray], dtype: str = "float32") -> dict[str, torch.Tensor]:
+    """A batch in SchNetPack's layout, from its fields as arrays. Atom counts and edges are needed."""
+    sizes, positions = arrays[fields.n_atoms], arrays[fields.positions]
+    derived = {
+        fields.idx_m: np.repeat(np.arange(len(sizes)), sizes),
+        # Moved to the origin before rounding, so that float32 loses nothing far from it.
+        fields.positions: positions - np.repeat(positions[starts_of(sizes)[:-1]], sizes, axis=0),
+    }
+    if fields.offsets not in arrays:
+        derived[fields.offsets] = np.zeros((len(arrays[fields.idx_i]), 3), dtype)
+    return {
+        key: torch.from_numpy(np.require(array, fields.FIELDS[key].dtype.replace("real", dtype), "W"))
+        for key, array in {**arrays, **derived}.items()
+    }
 
 
 class Batches(Dataset):
@@ -36,45 +51,28 @@ class Batches(Dataset):
 
     def __getitem__(self, samples: Samples) -> dict[str, torch.Tensor]:
         store, graphs, structures = self.store, self.graphs, samples.structures
-        sizes, atoms = store["n_atoms"][structures], store.atoms_of(structures)
-        edges = ranges(self.edge_starts[structures], graphs["n_edges"][structures])
-        owner = np.repeat(np.arange(len(structures)), sizes)
+        atoms, edges = (
+            store.atoms_of(structures),
+            ranges(self.edge_starts[structures], graphs["n_edges"][structures]),
+        )
+        rows, stored = {"atoms": atoms, "edges": edges, "structures": structures}, store.columns | graphs
         receivers = np.repeat(np.arange(len(atoms)), graphs["degrees"][atoms])
-        # Moved to the origin before rounding, so that float32 loses nothing far from it.
-        origins = store["positions"][store.atom_starts[structures]]
-        reals = {
-            properties.R: store["positions"].take(atoms, axis=0) - np.repeat(origins, sizes, axis=0),
-            properties.cell: store["cell"][structures],
-            properties.offsets: graphs["offsets"][edges]
-            if "offsets" in graphs
-            else np.zeros((len(edges), 3), self.dtype),
+        arrays = {
+            field.key: stored[field.column].take(rows[field.axis], axis=0)
+            for field in fields.FIELDS.values()
+            if field.column in stored
         }
-        integers = {
-            properties.Z: store["numbers"][atoms],
-            properties.n_atoms: sizes,
-            properties.idx_m: owner,
-            properties.idx_i: receivers,
-            properties.idx_j: receivers + graphs["steps"][edges],
-            keys.hops: graphs["hops"][edges],
-            keys.graph: np.tile(self.spec.signature(), (len(structures), 1)),
-            keys.n_conformers: samples.counts.ravel(),
-            keys.idx_ensemble: np.repeat(np.arange(samples.counts.size), samples.counts.ravel()),
+        arrays |= {
+            fields.idx_i: receivers,
+            fields.idx_j: receivers + graphs["steps"][edges],
+            fields.graph: np.tile(self.spec.signature(), (len(structures), 1)),
+            fields.n_conformers: samples.counts.ravel(),
+            fields.idx_ensemble: np.repeat(np.arange(samples.counts.size), samples.counts.ravel()),
+            fields.labels: samples.labels,
+            fields.items: samples.items,
+            fields.item_weights: samples.weights,
         }
-        if "features" in store.columns:
-            integers |= {
-                keys.atom_features: store["features"][atoms],
-                keys.bond_types: graphs["bond_types"][edges],
-            }
-        if "forces" in store.columns:
-            reals |= {
-                keys.force_labels: store["forces"][atoms],
-                keys.stress_labels: store["stress"][structures],
-            }
-        arrays = {properties.pbc: store["pbc"][structures], keys.labels: np.array(samples.labels)}
-        arrays |= {keys.items: samples.items, keys.item_weights: samples.weights}
-        arrays |= {key: array.astype(self.dtype, copy=False) for key, array in reals.items()}
-        arrays |= {key: array.astype(np.int64, copy=False) for key, array in integers.items()}
-        return {key: torch.from_numpy(array) for key, array in arrays.items()}
+        return build_batch(arrays, self.dtype)
 
     def split_up(self, samples: Samples, atoms_per_batch: int) -> list[Samples]:
         """Consecutive batches of about `atoms_per_batch` atoms, or of one larger sample."""
@@ -86,8 +84,11 @@ class Batches(Dataset):
 class TrainingSampler(Sampler):
     """Full batches from an endless run of shuffled passes, cut into epochs of a convenient length.
 
-    An epoch depends on the seed and its number alone, so a resumed run carries on where it stopped.
-    Ranks take alternate places of the same stream.
+    A batch depends on the seed and its number alone, so a resumed run carries on where it stopped, also
+    within an epoch. Ranks take alternate places of the same stream.
+
+    Args:
+        batches_done: tells where an epoch starts. By default that is after `set_epoch` whole epochs.
     """
 
     def __init__(
@@ -99,11 +100,13 @@ class TrainingSampler(Sampler):
         seed: int,
         rank: int = 0,
         n_ranks: int = 1,
+        batches_done: Callable[[], int] | None = None,
     ) -> None:
         self.protocol, self.units = protocol, protocol.training_units(items)
         self.batch_size, self.n_batches = batch_size, n_batches
         self.seed, self.rank, self.n_ranks = seed, rank, n_ranks
         self.epoch = 0
+        self.batches_done = batches_done or (lambda: self.epoch * self.n_batches)
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -112,13 +115,19 @@ class TrainingSampler(Sampler):
         return self.n_batches
 
     def __iter__(self) -> Iterator[Samples]:
+        stretch, within = divmod(self.batches_done(), self.n_batches)
+        yield from islice(
+            chain(self._stretch(stretch), self._stretch(stretch + 1)), within, within + self.n_batches
+        )
+
+    def _stretch(self, number: int) -> Iterator[Samples]:
         length, size = self.n_batches * self.batch_size * self.n_ranks, len(self.units)
-        start = self.epoch * length
+        start = number * length
         passes = range(start // size, (start + length - 1) // size + 1)
         stream = np.concatenate(
             [np.random.default_rng([self.seed, 0, n]).permutation(self.units) for n in passes]
         )
         own = stream[start % size :][:length][self.rank :: self.n_ranks]
-        samples = self.protocol.draw(own, np.random.default_rng([self.seed, 1, self.epoch, self.rank]))
+        samples = self.protocol.draw(own, np.random.default_rng([self.seed, 1, number, self.rank]))
         for first in range(0, len(own), self.batch_size):
             yield samples.between(first, first + self.batch_size)

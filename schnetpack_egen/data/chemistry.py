@@ -2,15 +2,18 @@
 
 import numpy as np
 from rdkit import Chem, rdBase
-from rdkit.Chem import rdDetermineBonds
+from rdkit.Chem import rdDetermineBonds, rdqueries
 
-from schnetpack_egen import keys
 from schnetpack_egen.data.records import ReadOptions, Record
+from schnetpack_egen.schema import fields
 
 BOND_TYPES = {"SINGLE": 1, "DOUBLE": 2, "TRIPLE": 3, "AROMATIC": 4}
 HYBRIDIZATIONS = {"SP": 1, "SP2": 2, "SP3": 3, "SP3D": 4, "SP3D2": 5}
 # An unusual valence, as in a carborane or an uncharged ammonium, does not make a geometry wrong.
 LENIENT = Chem.SANITIZE_ALL ^ Chem.SANITIZE_PROPERTIES ^ Chem.SANITIZE_CLEANUP_ORGANOMETALLICS
+NON_METALS = (1, 2, 5, 6, 7, 8, 9, 10, 14, 15, 16, 17, 18, 33, 34, 35, 36, 52, 53, 54)
+RADICAL = rdqueries.NumRadicalElectronsGreaterQueryAtom(0)
+IMPLIES_HYDROGEN, MULTIPLE_BOND = Chem.MolFromSmarts("[h]"), Chem.MolFromSmarts("*=,#,:*")
 
 
 def atomic_numbers(mol: Chem.Mol) -> np.ndarray:
@@ -19,11 +22,8 @@ def atomic_numbers(mol: Chem.Mol) -> np.ndarray:
 
 def add_chemistry(record: Record, mol: Chem.Mol, options: ReadOptions) -> Record:
     """Fill in what `options` asks for. `mol` need not be sanitised."""
-    if 1 not in record.numbers:
-        mol.UpdatePropertyCache(strict=False)
-        record.lacks_hydrogens = any(atom.GetTotalNumHs() for atom in mol.GetAtoms())
+    _add_electrons(record, mol)
     if options.chemistry or options.scaffolds:
-        mol.UpdatePropertyCache(strict=False)
         Chem.GetSymmSSSR(mol)
         with rdBase.BlockLogs():
             Chem.SanitizeMol(mol, LENIENT, catchErrors=True)
@@ -35,10 +35,26 @@ def add_chemistry(record: Record, mol: Chem.Mol, options: ReadOptions) -> Record
         ]
         record.bonds = np.array(bonds, np.int32).reshape(-1, 3)
         features = np.array([_atom_features(atom, mol.GetRingInfo()) for atom in mol.GetAtoms()])
-        record.features = features.clip(0, np.array(keys.ATOM_FEATURE_SIZES) - 1).astype(np.uint8)
+        record.features = features.clip(0, np.array(fields.ATOM_FEATURE_SIZES) - 1).astype(np.uint8)
     if options.scaffolds:
         record.scaffold = _scaffold(mol)
     return record
+
+
+def _add_electrons(record: Record, mol: Chem.Mol) -> None:
+    mol.UpdatePropertyCache(strict=False)
+    is_non_metal = np.isin(record.numbers, NON_METALS)
+    short = (atom for (atom,) in mol.GetSubstructMatches(IMPLIES_HYDROGEN, maxMatches=len(record.numbers)))
+    record.short_of_hydrogens = [atom for atom in short if is_non_metal[atom]]
+    record.has_bond_orders = bool(is_non_metal.all()) and mol.HasSubstructMatch(MULTIPLE_BOND)
+    if 1 not in record.numbers:
+        record.implicit_hydrogens = sum(
+            mol.GetAtomWithIdx(n).GetTotalNumHs() for n in record.short_of_hydrogens
+        )
+    record.charge = Chem.GetFormalCharge(mol)
+    # RDKit also gives metals radical electrons, which say nothing of their spin.
+    radicals = [atom for atom in mol.GetAtomsMatchingQuery(RADICAL) if is_non_metal[atom.GetIdx()]]
+    record.multiplicity = 1 + sum(atom.GetNumRadicalElectrons() for atom in radicals) if radicals else None
 
 
 def _atom_features(atom: Chem.Atom, rings: Chem.RingInfo) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -20,10 +21,10 @@ class ColumnWriter:
         (self.folder / "columns.json").write_text(json.dumps(self.layout))
 
 
-def read_columns(folder: Path) -> dict[str, np.ndarray]:
+def read_columns(folder: Path, mode: Literal["r", "r+"] = "r") -> dict[str, np.ndarray]:
     layout = json.loads((folder / "columns.json").read_text())
     return {
-        name: np.asarray(np.memmap(folder / f"{name}.bin", dtype, "r", shape=tuple(shape)))
+        name: np.asarray(np.memmap(folder / f"{name}.bin", dtype, mode, shape=tuple(shape)))
         if all(shape)
         else np.zeros(shape, dtype)
         for name, (dtype, shape) in layout.items()

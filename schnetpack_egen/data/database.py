@@ -7,12 +7,13 @@ from typing import Any
 import ase.db
 import numpy as np
 
-from schnetpack_egen.data.intake import Entry
+from schnetpack_egen.data.intake import Entry, Intake
 
 FORCE_UNITS = {"energy": "eV", "forces": "eV/Ang", "stress": "eV/Ang/Ang/Ang"}
 
 
-def write_entries(path: Path, entries: list[Entry], targets: tuple[str, ...]) -> None:
+def write_entries(path: Path, entries: list[Entry], intake: Intake) -> None:
+    targets, categories = intake.settings.targets, intake.states.categories
     with ase.db.connect(path, use_lock_file=False) as database:  # one transaction
         for entry in entries:
             labels, record = entry.labels, entry.record
@@ -24,8 +25,14 @@ def write_entries(path: Path, entries: list[Entry], targets: tuple[str, ...]) ->
                 data[target] = np.array([own])
                 if own != averaged and not math.isnan(averaged):
                     data[f"{target}_averaged"] = averaged
-            if labels.forces is not None and labels.stress is not None:
-                data |= {"forces": labels.forces, "stress": labels.stress[None]}
+            data |= labels.as_given
+            state = entry.state
+            for name, value in zip(intake.settings.inputs, state.inputs, strict=True):
+                data[name] = categories[name].words[int(value)] if name in categories else value
+            if state.charge:
+                data["total_charge"] = np.array([state.charge])
+            if state.states_multiplicity:
+                data["spin_multiplicity"] = np.array([state.multiplicity])
             database.write(record.to_atoms(), data=data)
 
 

@@ -11,6 +11,7 @@ from schnetpack_egen.errors import InputError
 
 log = logging.getLogger(__name__)
 
+TIMEOUT = 60.0  # seconds without an answer
 DRIVE = "https://drive.google.com/uc?id="
 # File name, Drive id and SHA-256. The sums are a third party's report, so a mismatch only warns.
 ARCHIVES = {
@@ -44,7 +45,7 @@ def fetch_archive(dataset: str, folder: Path, url: str | None = None) -> Path:
         if path.exists():
             return path
         try:
-            gdown.download(url, str(partial), use_cookies=False)
+            gdown.download(url, str(partial), use_cookies=False, timeout=TIMEOUT)
             zipfile.ZipFile(partial).close()  # Drive answers a spent quota with a web page
         except Exception as error:  # gdown and requests share no base class
             partial.unlink(missing_ok=True)

@@ -2,17 +2,22 @@
 
 import difflib
 import logging
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from schnetpack_egen.data import labels as labelling
-from schnetpack_egen.data.chemistry import scaffold_from_geometry
-from schnetpack_egen.data.records import BadRecord, Record, Source, find_key, lookup
+from schnetpack_egen.data.categories import as_word
+from schnetpack_egen.data.conditions import State, StateReader
+from schnetpack_egen.data.force_labels import force_labels, length_unit
+from schnetpack_egen.data.hydrogens import atoms_lacking_hydrogens
+from schnetpack_egen.data.identity import Skeleton
+from schnetpack_egen.data.labels import LabelReader, Labels, component_names, log_weight
+from schnetpack_egen.data.molecules import Molecules
+from schnetpack_egen.data.records import BadRecord, Record, Row, Source, first_key, lookup
 from schnetpack_egen.data.screening import check_geometry, without_hydrogens
 from schnetpack_egen.data.settings import DataSettings
-from schnetpack_egen.errors import InputError
+from schnetpack_egen.errors import InputError, symbols
+from schnetpack_egen.schema.conditions import Condition
 from schnetpack_egen.units import to_ase
 
 log = logging.getLogger(__name__)
@@ -22,34 +27,52 @@ ROLES |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
 
 
 @dataclass
-class Molecule:
-    name: str
-    where: str
-    composition: bytes
-    role: str  # train, val, test, or empty if the split decides
-    scaffold: str
-    parts: int = 0  # one bit for each part that has a structure
-
-
-@dataclass
 class Entry:
     record: Record
     molecule: int
-    labels: labelling.Labels
+    labels: Labels
     log_weight: float
+    state: State
 
 
 class Intake:
-    """Screens and groups records. `check` is a further test of each structure, which raises `InputError`."""
+    """Screens and groups records.
 
-    def __init__(self, settings: DataSettings, check: Callable[[Record], None] | None = None) -> None:
-        self.settings, self.check = settings, check
-        self.molecules: list[Molecule] = []
+    Args:
+        check: a further test of each structure, which raises `InputError`.
+        conditions: of each model that is to answer for the structures.
+    """
+
+    def __init__(
+        self,
+        settings: DataSettings,
+        check: Callable[[Record], None] | None = None,
+        conditions: Sequence[Sequence[Condition]] = (),
+    ) -> None:
+        self.settings, self.check, self.conditions = settings, check, conditions
+        self.molecules = Molecules(settings)
+        self.labels = LabelReader(settings.targets, settings.forms, settings.categories)
+        self.states = StateReader(
+            settings.charge_key,
+            settings.multiplicity_key,
+            settings.inputs,
+            settings.categories,
+            settings.targets,
+        )
         self.skipped: list[BadRecord] = []
         self.units = dict(settings.units)
         self.n_parts = 1
-        self._numbers: dict[str, int] = {}
+        self.states_multiplicity = False
+        self._notes: dict[str, dict[str, str]] = {}  # by kind, and then by the place that it is about
         self._first_with_hydrogens: dict[bool, str] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        """One line for each kind of doubt about records that were used all the same."""
+        return [
+            next(iter(lines.values())) + (f" (and {len(lines) - 1} more like it)" if len(lines) > 1 else "")
+            for lines in self._notes.values()
+        ]
 
     def reject(self, bad: BadRecord) -> None:
         if not self.settings.skip_bad:
@@ -61,27 +84,35 @@ class Intake:
     def log_skipped(self) -> None:
         for bad in self.skipped:
             log.warning("Skipped %s", bad)
+        for note in self.notes:
+            log.warning("%s", note)
 
     def entries(self, source: Source, role: str = "") -> Iterator[Entry]:
         self.n_parts = source.n_parts
         self.units = source.units | self.units
-        names: dict[str, None] = dict.fromkeys(next(iter(source.table.values())).tags) if source.table else {}
+        names: dict[str, None] = dict.fromkeys(
+            next(iter(source.table.values()))[0].tags if source.table else ()
+        )
         if source.is_benchmark:
-            self._check_targets(source, list(names))
+            self._check_names(source, list(names))
         before = len(self.molecules)
         for record in source.records:
             if isinstance(record, BadRecord):
                 self.reject(record)
                 continue
             names.update(dict.fromkeys(record.tags))
-            try:
-                yield self._admit(record, source, role)
-            except InputError as error:
-                self.reject(BadRecord(record.where, str(error), record.name))
+            if role and record.is_numbered and self.settings.group_by_name:
+                record.name = f"{role}-{record.name}"  # the other file counts its frames from 1 too
+            rows: Sequence[Row | None] = (source.table or {}).get(record.name) or [None]
+            for row in rows:
+                try:
+                    yield self._admit(replace(record), row, source, role)
+                except InputError as error:
+                    self.reject(BadRecord(record.where, str(error), record.name))
         if len(self.molecules) == before:
             cause = f"; the first bad record is {self.skipped[0]}" if self.skipped else ""
             raise InputError(f"{source.name}: no usable structure{cause}")
-        self._check_targets(source, list(names))
+        self._check_names(source, list(names))
         for molecule in self.molecules[before:]:
             if molecule.parts != 2**source.n_parts - 1:
                 self.reject(
@@ -90,20 +121,26 @@ class Intake:
 
     def check_table_is_used(self, source: Source) -> None:
         known = {molecule.name for molecule in self.molecules} | {bad.name for bad in self.skipped}
-        spare = [(name, row) for name, row in (source.table or {}).items() if name not in known]
+        spare = [(name, rows[0]) for name, rows in (source.table or {}).items() if name not in known]
         if spare and source.is_benchmark:
             log.info("%d labels have no structure in %s.", len(spare), source.name)
             return
         for name, row in spare:
             self.reject(BadRecord(row.where, f"no structure in {source.name} has this id", name))
 
-    def _check_targets(self, source: Source, names: list[str]) -> None:
-        keys = self.settings.force_keys
-        wanted = list(self.settings.targets) if keys is None else []
-        if keys and keys.stress_key not in (None, "stress"):
+    def _check_names(self, source: Source, names: list[str]) -> None:
+        settings, keys = self.settings, self.settings.force_keys
+        wanted = list(settings.targets) if keys is None else []
+        if keys and settings.targets and keys.stress_key not in (None, "stress"):
             wanted.append(str(keys.stress_key))
+        if settings.targets:
+            electronic = {settings.charge_key, settings.multiplicity_key} - {"charge", "multiplicity"}
+            wanted += filter(None, electronic)
         for target in wanted:
-            if find_key(target, names) is None:
+            spellings = (
+                [target, *component_names(target)] if settings.forms.get(target) == "vector" else [target]
+            )
+            if first_key(spellings, names) is None:
                 guess = "".join(
                     f" Did you mean {name!r}?" for name in difflib.get_close_matches(target, names, 1)
                 )
@@ -112,37 +149,59 @@ class Intake:
                     f"{source.name}: no label is called {target!r}; the names are {listed}.{guess}"
                 )
 
-    def _admit(self, record: Record, source: Source, role: str) -> Entry:
+    def _admit(self, record: Record, row: Row | None, source: Source, role: str) -> Entry:
         settings = self.settings
-        if (scale := to_ase(labelling.length_unit(record, settings.force_keys), "length")) != 1:
+        if (scale := to_ase(length_unit(record, settings.force_keys), "length")) != 1:
             record = replace(record, positions=record.positions * scale, cell=record.cell * scale)
         check_geometry(record.points)
         if settings.chemistry and record.bonds is None:
             raise InputError("bonds from the file and RDKit features need an SDF or a table of SMILES")
-
-        row = None if source.table is None else source.table.get(record.name)
-        if source.table is not None and row is None:
+        # A table of atoms has gaps, and may lack a whole molecule.
+        if source.table is not None and row is None and not next(iter(source.table.values()))[0].atoms:
             examples = ", ".join(map(repr, list(source.table)[:3]))
             raise InputError(f"this id is not in the table of labels, which has ids such as {examples}")
+
         if settings.force_keys and settings.targets:
-            labels = labelling.force_labels(record, settings.force_keys)
+            labels = force_labels(record, settings.force_keys)
         else:
-            labels = labelling.property_labels(record, row, settings.targets, source.is_benchmark)
+            labels = self.labels.read(record, row, source.is_benchmark)
             self._note_units(record)
-        log_weight = labelling.log_weight(record, settings.weight_key, settings.usual_weight_key)
-        if settings.split_key and not role:
-            given = lookup(record.tags | (row.tags if row else {}), settings.split_key)
-            role = ROLES.get(str(given).strip().lower(), "")
-            if not role:
-                raise InputError(f"{settings.split_key} is {given!r}; it must be train, val or test")
+        tags = record.tags | (row.tags if row else {})
+        state, skeleton = self.states.read(record, tags), Skeleton(record.points)
+        weight = log_weight(record, settings.weight_key, settings.usual_weight_key)
+        role = role or self._role(tags)
 
         if settings.strip_hydrogens:
             record = without_hydrogens(record)
-        elif not source.is_benchmark:
-            self._check_hydrogens(record)
+        elif settings.check_hydrogens and not source.is_benchmark and not settings.force_keys:
+            self._check_hydrogens(record, skeleton, state)
         if self.check:
             self.check(record)
-        return Entry(record, self._molecule_of(record, source, role), labels, log_weight)
+        notes = [record.note, *(note for conditions in self.conditions for note in state.check(conditions))]
+
+        # Each row of SMILES is a measurement of its own, and so is each row of a table with inputs.
+        measurement = record.where * record.is_generated + (row.where if row else "")
+        classes = tuple(word and word.casefold() for word in map(labels.as_given.get, self.labels.categories))
+        molecule = self.molecules.place(record, skeleton, source, state, measurement, role, classes)
+        self.states_multiplicity |= state.states_multiplicity
+        for note in filter(None, notes):
+            kind = self._notes.setdefault(re.sub(r"[-+\d.]+", "", note), {})
+            kind[record.where] = f"{record.where} ({record.name}): {note}"
+        return Entry(record, molecule, labels, weight, state)
+
+    def _role(self, tags: dict) -> str:
+        if key := self.settings.split_key:
+            given = lookup(tags, key)
+            if (role := ROLES.get(str(given).strip().lower())) is None:
+                raise InputError(
+                    f"{key} is {given!r}; it must be train, val or test, unless data.folds is set"
+                )
+            return role
+        if (key := self.settings.fold_key) and (fold := as_word(lookup(tags, key), key)) is not None:
+            if not fold.isdecimal():
+                raise InputError(f"{key} is {fold!r}; with data.folds it must be the number of a fold")
+            return str(int(fold))
+        return ""
 
     def _note_units(self, record: Record) -> None:
         for target in self.settings.targets:
@@ -150,32 +209,24 @@ class Intake:
             if stated and self.units.setdefault(target, stated) != stated:
                 raise InputError(f"the file states {target} in {stated}, not in {self.units[target]}")
 
-    def _check_hydrogens(self, record: Record) -> None:
-        if record.lacks_hydrogens or 1 in record.numbers:
+    def _check_hydrogens(self, record: Record, skeleton: Skeleton, state: State) -> None:
+        """A data set may leave out all hydrogens everywhere, but not some."""
+        unpaired = (state.multiplicity - 1) * state.states_multiplicity + abs(
+            state.charge - (record.charge or 0)
+        )
+        atoms = atoms_lacking_hydrogens(record, skeleton, unpaired)
+        record.lacks_hydrogens = bool(atoms)
+        if atoms and 1 in record.numbers:
+            listed = ", ".join(f"{symbols([record.numbers[atom]])}{atom + 1}" for atom in atoms[:5])
+            raise InputError(
+                f"hydrogens are missing on {listed}{' and others' * (len(atoms) > 5)}. Add them, or state the "
+                "charge or multiplicity that explains it; data.check_hydrogens=false (--no-hydrogen-check) "
+                "takes structures as they are"
+            )
+        if atoms or 1 in record.numbers:
             if other := self._first_with_hydrogens.get(record.lacks_hydrogens):
                 raise InputError(
                     f"only one of this structure and {other} has its hydrogens; add them everywhere, or "
                     "train with data.strip_hydrogens=true"
                 )
             self._first_with_hydrogens.setdefault(not record.lacks_hydrogens, record.where)
-
-    def _molecule_of(self, record: Record, source: Source, role: str) -> int:
-        composition = b"" if source.is_benchmark else np.bincount(record.numbers).astype(np.int32).tobytes()
-        number = self._numbers.get(record.name) if self.settings.group_by_name else None
-        if number is None:
-            number = self._numbers[record.name] = len(self.molecules)
-            if self.settings.scaffolds and record.scaffold is None:
-                record.scaffold = scaffold_from_geometry(record)
-            self.molecules.append(
-                Molecule(record.name, record.where, composition, role, record.scaffold or "")
-            )
-        molecule = self.molecules[number]
-        if composition != molecule.composition:
-            raise InputError(
-                f"duplicate id: {molecule.where} has it too, with other atoms. Structures of one name are "
-                "taken as conformers; data.id_key (--id-key) takes ids from a tag, or from the 'filename'"
-            )
-        if role != molecule.role:
-            raise InputError(f"this molecule is in two parts of the split: see also {molecule.where}")
-        molecule.parts |= 1 << record.part
-        return number

@@ -1,88 +1,114 @@
 """The labels of one record, from its tags and its row of the table."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from ase.stress import voigt_6_to_full_3x3_stress
 
-from schnetpack_egen.data.numbers import parse_number
+from schnetpack_egen.data.atom_tables import labels_by_atom
+from schnetpack_egen.data.categories import Categories, as_word
+from schnetpack_egen.data.numbers import parse_number, parse_numbers
 from schnetpack_egen.data.records import Record, Row, find_key, lookup
-from schnetpack_egen.data.settings import ForceKeys
 from schnetpack_egen.errors import InputError
-from schnetpack_egen.units import to_ase
 
 
 @dataclass
 class Labels:
+    """A number for every target: itself, a class's code, a vector's length or the mean over atoms."""
+
     own: list[float]  # of this conformer
     averaged: list[float]  # of its molecule, where a table gives them
-    forces: np.ndarray | None = None
-    stress: np.ndarray | None = None
+    arrays: dict[str, np.ndarray] = field(
+        default_factory=dict
+    )  # what one number cannot hold, by stored column
+    as_given: dict[str, Any] = field(default_factory=dict)  # the same by name, and the words of classes
 
 
-def property_labels(record: Record, row: Row | None, targets: tuple[str, ...], tags_first: bool) -> Labels:
-    """A column of the table wins over a tag of the same name, unless `tags_first` says both are meant."""
-    labels = Labels([], [])
-    for target in targets:
-        averaged = math.nan
-        column = None if row is None else find_key(target, row.tags)
-        if row is not None and column is not None:
-            averaged = parse_number(row.tags[column], f"{column} at {row.where}")
-        tag = lookup(record.tags, target) if column is None or tags_first else None
-        labels.own.append(averaged if tag is None else parse_number(tag, target))
-        labels.averaged.append(averaged)
-    return labels
+def component_names(target: str) -> list[str]:
+    return [f"{target}_{axis}" for axis in "xyz"]
 
 
-def length_unit(record: Record, keys: ForceKeys | None) -> str:
-    return _unit(keys.length_unit if keys else None, record.units.get("_length"), "Ang", "length")
+class LabelReader:
+    """A column of the table wins over a tag of the same name, unless `tags_first` says both are meant.
 
+    Args:
+        forms: the `LabelForm` of each target that is not a plain number.
+        categories: the classes of each target, if a model has settled them.
+    """
 
-def _unit(given: str | None, stated: str | None, default: str, dimension: str) -> str:
-    if given and stated and not math.isclose(to_ase(given, dimension), to_ase(stated, dimension)):
-        raise InputError(f"the {dimension} unit is set to {given}, but the file states {stated}")
-    return given or stated or default
+    def __init__(
+        self, targets: Sequence[str], forms: Mapping[str, str], categories: Mapping[str, Sequence[str]]
+    ) -> None:
+        self.forms = {target: forms.get(target, "number") for target in targets}
+        self.categories = {
+            target: Categories(target, categories.get(target))
+            for target, form in self.forms.items()
+            if form == "category"
+        }
+        self.is_vector: dict[str, bool] = {}
 
+    def read(self, record: Record, row: Row | None, tags_first: bool) -> Labels:
+        labels = Labels([], [])
+        details: dict[str, list[np.ndarray]] = {"per_atom": [], "vector": []}
+        for target, form in self.forms.items():
+            names = [target, *component_names(target)] if form == "vector" else [target]
+            in_table = row is not None and any(find_key(name, row.tags) for name in names)
+            tags, place = (row.tags, f" at {row.where}") if row and in_table else (record.tags, "")
+            if form == "per_atom":
+                values = labels_by_atom(record, row, target) if row and in_table else _column(record, target)
+                number = math.nan if np.isnan(values).all() else float(np.nanmean(values))
+                details[form].append(labels.as_given.setdefault(target, values))
+            elif form == "vector":
+                values = self._vector(record, tags, target, place)
+                number = float(np.linalg.norm(values))
+                details[form].append(
+                    labels.as_given.setdefault(target, values) if len(values) == 3 else BLANK_VECTOR
+                )
+            elif form == "category":
+                word = labels.as_given[target] = as_word(lookup(tags, target), target)
+                number = self.categories[target].code(word, place)
+            else:
+                number = parse_number(lookup(tags, target), target + place)
+            tag = lookup(record.tags, target) if in_table and tags_first and form == "number" else None
+            labels.own.append(number if tag is None else parse_number(tag, target))
+            labels.averaged.append(number if in_table else math.nan)
+        if details["per_atom"]:
+            labels.arrays["atom_labels"] = np.column_stack(details["per_atom"])
+        if details["vector"]:
+            labels.arrays["vector_labels"] = np.stack(details["vector"])[None]
+        return labels
 
-def force_labels(record: Record, keys: ForceKeys) -> Labels:
-    """Energy, forces and stress in eV and Å. `record` already has its cell in Å."""
-    energy_unit = _unit(keys.energy_unit, record.units.get(keys.energy_key), "eV", "energy")
-    per_length = f"{energy_unit}/{length_unit(record, keys)}"
-    present = f"the names here are {', '.join(record.tags) or 'none'}"
-
-    energy = parse_number(lookup(record.tags, keys.energy_key), keys.energy_key) * to_ase(
-        energy_unit, "energy"
-    )
-    if math.isnan(energy):
-        raise InputError(f"no energy under {keys.energy_key!r}; {present}")
-    given = lookup(record.tags, keys.forces_key)
-    if given is None and len(record.numbers) > 1:
-        raise InputError(f"no forces under {keys.forces_key!r}; {present}")
-    forces = np.zeros((1, 3)) if given is None else _finite(given, keys.forces_key, [3 * len(record.numbers)])
-    forces_unit = _unit(keys.forces_unit, record.units.get(keys.forces_key), per_length, "force")
-    labels = Labels(
-        [energy], [energy], forces.reshape(-1, 3) * to_ase(forces_unit, "force"), np.full((3, 3), np.nan)
-    )
-
-    given = lookup(record.tags, keys.stress_key) if keys.stress_key and record.pbc.all() else None
-    is_blank = given is None or (np.asarray(given).dtype.kind == "f" and np.isnan(given).all())
-    if keys.stress_key and not is_blank:
-        tensor = _finite(given, keys.stress_key, [6, 9])
-        tensor = voigt_6_to_full_3x3_stress(tensor) if len(tensor) == 6 else tensor.reshape(3, 3)
-        if "virial" in keys.stress_key.lower():
-            labels.stress = -tensor * to_ase(energy_unit, "energy") / abs(np.linalg.det(record.cell))
+    def _vector(self, record: Record, tags: dict[str, Any], target: str, place: str) -> np.ndarray:
+        """Three components, or the length alone."""
+        given, components = lookup(tags, target), [lookup(tags, name) for name in component_names(target)]
+        if given is None:
+            values = np.array([parse_number(value, target + place) for value in components])
         else:
-            unit = _unit(keys.stress_unit, record.units.get(keys.stress_key), f"{per_length}^3", "stress")
-            labels.stress = tensor * to_ase(unit, "stress")
-    return labels
+            values = parse_numbers(given, target + place)
+        if np.isnan(values).all():
+            return np.array([math.nan])
+        if len(values) not in (1, 3) or np.isnan(values).any() or (len(values) == 1 and values[0] < 0):
+            raise InputError(f"{target}{place} must be a vector of 3 numbers, or a length of 0 or more")
+        if self.is_vector.setdefault(target, len(values) == 3) != (len(values) == 3):
+            raise InputError(f"{target}{place} is a vector in some records and a length in others")
+        if len(values) == 3 and record.is_generated:
+            raise InputError(
+                f"{target}{place} is a vector, but a generated structure points anywhere; give lengths"
+            )
+        return values
 
 
-def _finite(value: object, name: str, sizes: list[int]) -> np.ndarray:
-    array = np.asarray(value).ravel()
-    if array.dtype.kind not in "iuf" or len(array) not in sizes or not np.isfinite(array).all():
-        raise InputError(f"{name} must be {' or '.join(map(str, sizes))} finite numbers")
-    return array.astype(float)
+BLANK_VECTOR = np.full(3, np.nan)
+
+
+def _column(record: Record, target: str) -> np.ndarray:
+    given, n_atoms = lookup(record.tags, target), len(record.numbers)
+    values = np.full(n_atoms, np.nan) if given is None else parse_numbers(given, target)
+    if len(values) != n_atoms and not np.isnan(values).all():
+        raise InputError(f"{target} is a target per atom, but has {len(values)} values for {n_atoms} atoms")
+    return np.resize(values, n_atoms)
 
 
 def log_weight(record: Record, weight_key: str | None, usual_key: str | None) -> float:

@@ -21,6 +21,8 @@ class ReadOptions:
     columns: tuple[str, ...] = ()  # names that help to find a table's header
     usual_id_key: str | None = None  # stands in for `id_key` where a record has it
     in_folder: bool = False
+    smiles_key: str | None = None
+    per_atom: bool = False  # generated structures keep the order of their atoms as written
 
 
 @dataclass
@@ -37,10 +39,19 @@ class Record:
     bonds: np.ndarray | None = None  # rows of (atom, atom, type)
     features: np.ndarray | None = None
     scaffold: str | None = None
-    lacks_hydrogens: bool = False  # the bonds imply hydrogens, but the structure has none
+    lacks_hydrogens: bool = False  # it should have hydrogens, and has none
     part: int = 0  # place in a sample of several molecules
     log_weight: float | None = None  # of this conformer in its ensemble, up to a constant
     units: dict[str, str] = field(default_factory=dict)  # as the file states them
+    is_generated: bool = False  # from a SMILES or a drawing
+    is_numbered: bool = False  # its name is merely its place in the file
+    note: str = ""  # something that the user should hear of
+    # What the file's bonds say, if it has any
+    charge: int | None = None
+    multiplicity: int | None = None
+    short_of_hydrogens: list[int] | None = None  # atoms
+    implicit_hydrogens: int = 0
+    has_bond_orders: bool = False  # and not merely connections, nor metals, whose bonds are drawn at will
 
     @property
     def points(self) -> Points:
@@ -66,6 +77,9 @@ class Row:
 
     where: str
     tags: dict[str, Any]
+    # In a table of atoms, the lines of one molecule by index, and the index of its first atom
+    atoms: list[tuple[int, "Row"]] = field(default_factory=list)
+    first_atom: int = 0
 
 
 type Records = Iterator[Record | BadRecord]
@@ -73,21 +87,21 @@ type Records = Iterator[Record | BadRecord]
 
 @dataclass
 class Source:
-    """A stream of structures and, if there is one, a table with a row for each molecule."""
+    """A stream of structures and, if there is one, a table with the rows of each id."""
 
     name: str
     records: Records
-    table: dict[str, Row] | None = None
+    table: dict[str, list[Row]] | None = None
     n_parts: int = 1
     is_benchmark: bool = False  # names are trusted, conformers have labels, and the table has spare rows
     units: dict[str, str] = field(default_factory=dict)
 
 
-def attempt(where: str, name: str | None, read: Callable[..., Record], *arguments: Any) -> Record | BadRecord:
+def attempt(where: str, name: str | None, read: Callable[..., list[Record]], *arguments: Any) -> Records:
     try:
-        return read(*arguments)
+        return iter(read(*arguments))
     except InputError as error:
-        return BadRecord(where, str(error), name)
+        return iter([BadRecord(where, str(error), name)])
 
 
 def find_key(wanted: str, names: Iterable[str]) -> str | None:
@@ -98,6 +112,11 @@ def find_key(wanted: str, names: Iterable[str]) -> str | None:
     if len(alike) > 1:
         raise InputError(f"{wanted!r} could mean any of {', '.join(alike)}")
     return alike[0] if alike else None
+
+
+def first_key(candidates: Iterable[str], names: Iterable[str]) -> str | None:
+    names = list(names)
+    return next(filter(None, (find_key(candidate, names) for candidate in candidates)), None)
 
 
 def lookup(tags: dict[str, Any], wanted: str) -> Any:

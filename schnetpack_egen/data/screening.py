@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-from ase.data import chemical_symbols
 from scipy.spatial.distance import pdist
 
-from schnetpack_egen import keys
 from schnetpack_egen.data.records import Record
-from schnetpack_egen.errors import InputError
+from schnetpack_egen.errors import InputError, symbols
 from schnetpack_egen.graphs.edges import Points
 from schnetpack_egen.graphs.search import pairs_within
+from schnetpack_egen.schema import fields
 
 MAX_ATOMS = 1_000_000
 MAX_COORDINATE = 1e6
@@ -22,7 +21,7 @@ def check_geometry(points: Points) -> None:
         raise InputError(f"the structure has {len(points)} atoms; it must have from 1 to {MAX_ATOMS:,}")
     if not np.abs(points.positions).max() < MAX_COORDINATE or not np.isfinite(points.cell).all():
         raise InputError(f"the positions or the cell contain NaN, or a value beyond {MAX_COORDINATE:g} Å")
-    if points.numbers.min() < 1 or points.numbers.max() >= keys.N_ELEMENTS:
+    if points.numbers.min() < 1 or points.numbers.max() >= fields.N_ELEMENTS:
         raise InputError("the structure has a dummy atom or an R group, which is no element")
     if points.periodic:
         if np.linalg.svd(points.cell[points.pbc], compute_uv=False).min() < CLOSEST_APPROACH:
@@ -40,10 +39,6 @@ def check_geometry(points: Points) -> None:
 def check_elements(numbers: np.ndarray, seen: list[int]) -> None:
     if unseen := sorted(set(numbers.tolist()) - set(seen)):
         raise InputError(f"{symbols(unseen)} was absent from training, which had {symbols(seen)}")
-
-
-def symbols(numbers: list[int]) -> str:
-    return ", ".join(chemical_symbols[number] for number in numbers)
 
 
 def without_hydrogens(record: Record) -> Record:

@@ -2,17 +2,22 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from ase import Atoms
 
+from schnetpack_egen.data.atom_tables import gather_atoms
 from schnetpack_egen.data.download import sha256
 from schnetpack_egen.data.readers.atoms import read_atoms
 from schnetpack_egen.data.readers.files import read_files, structure_files
 from schnetpack_egen.data.readers.marcel import open_marcel
-from schnetpack_egen.data.records import ReadOptions, Source
+from schnetpack_egen.data.records import ReadOptions, Row, Source, first_key
 from schnetpack_egen.data.tables import by_id, read_table
+from schnetpack_egen.errors import InputError
+from schnetpack_egen.schema.conditions import CHARGE, MULTIPLICITY
 
 type Structures = str | os.PathLike[str] | Atoms | Sequence[Atoms]
 
@@ -49,10 +54,47 @@ class DataSettings:
     conformer_seed: int = 0
     skip_bad: bool = False
     units: dict[str, str] = field(default_factory=dict)
+    # Since layout 2
+    forms: dict[str, str] = field(
+        default_factory=dict
+    )  # the `LabelForm` of each target that is no plain number
+    inputs: tuple[str, ...] = ()
+    categories: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # of targets and inputs, as a model has them
+    per_atom: bool = False  # the order of the atoms matters
+    charge_key: str | None = CHARGE
+    multiplicity_key: str | None = MULTIPLICITY
+    smiles_key: str | None = None
+    atom_key: str | None = None
+    first_atom: int | None = None
+    fold_key: str | None = None  # applies only where a record has the tag
+    compounds: bool = True  # find out which molecules are one compound, which only a split needs
+    check_hydrogens: bool = True
+
+    def __post_init__(self) -> None:
+        if self.per_atom and self.strip_hydrogens:
+            raise InputError(
+                "targets per atom count every atom of the file, so data.strip_hydrogens must be false"
+            )
+        if self.first_atom not in (None, 0, 1):
+            raise InputError(f"data.first_atom must be 0 or 1, got {self.first_atom!r}")
+        if twice := {name.casefold() for name in self.inputs} & {
+            *map(str.casefold, self.targets),
+            CHARGE,
+            MULTIPLICITY,
+        }:
+            raise InputError(
+                f"globals.inputs names {min(twice)}, which is a target or is read without being named"
+            )
+
+    def of_layout_1(self) -> dict[str, Any]:
+        """The settings that layout 1 had, from which its folders and checkpoints took their hash."""
+        return dict(takewhile(lambda item: item[0] != "forms", asdict(self).items()))
 
     @property
     def read_options(self) -> ReadOptions:
-        columns = tuple(filter(None, (*self.targets, self.split_key)))
+        columns = tuple(filter(None, (*self.targets, *self.inputs, self.split_key)))
         return ReadOptions(
             self.id_key,
             self.chemistry,
@@ -61,6 +103,8 @@ class DataSettings:
             self.conformer_seed,
             columns,
             self.usual_id_key,
+            smiles_key=self.smiles_key,
+            per_atom=self.per_atom,
         )
 
     def open(self, structures: Structures, labels: Path | None = None) -> Source:
@@ -75,9 +119,20 @@ class DataSettings:
             listed = [structures] if isinstance(structures, Atoms) else structures
             source = Source("the list of structures", read_atoms(listed, options))
         if labels is not None:
-            source.table = by_id(read_table(labels, options.columns, self.label_id_key), self.label_id_key)
-            source.is_benchmark = False
+            source.table, source.is_benchmark = self._table(labels), False
         return source
+
+    def _table(self, path: Path) -> dict[str, list[Row]]:
+        rows = read_table(path, self.read_options.columns, self.label_id_key)
+        per_atom = [name for name, form in self.forms.items() if form == "per_atom"]
+        has_atoms, has_inputs = (
+            first_key(names, rows[0].tags) is not None for names in (per_atom, self.inputs)
+        )
+        table = by_id(rows, self.label_id_key, may_repeat=has_atoms or has_inputs)
+        shared = [name for name in self.read_options.columns if name not in per_atom]
+        return (
+            gather_atoms(table, self.inputs, shared, self.atom_key, self.first_atom) if has_atoms else table
+        )
 
 
 def content_key(path: Path | None) -> list[tuple[str, str]]:

@@ -1,67 +1,63 @@
-"""Baselines and scales of the targets, from the training split alone."""
+"""What the training split says about targets and conditions, and the reference energies that users give."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from ase.data import atomic_numbers
 
-from schnetpack_egen import keys
 from schnetpack_egen.data.intake import Intake
-from schnetpack_egen.data.protocols import Protocol
 from schnetpack_egen.data.records import Record
-from schnetpack_egen.data.screening import symbols
 from schnetpack_egen.data.settings import DataSettings
+from schnetpack_egen.data.store import Store
 from schnetpack_egen.errors import InputError
+from schnetpack_egen.schema.conditions import CHARGE, MULTIPLICITY, Condition
+from schnetpack_egen.schema.targets import Target, Truth
 from schnetpack_egen.units import to_ase
 
 
-@dataclass
-class TargetStatistics:
-    elements: list[int]
-    mean: np.ndarray
-    baseline: np.ndarray  # (elements, targets); row 0 holds the means of the intensive targets
-    spread: np.ndarray  # root mean square of the labels about their baseline
-    scale: np.ndarray  # the size of what the network has to put out, per atom for an extensive target
+def observed_target(target: Target, store: Store, training: Truth) -> Target:
+    known = ~np.isnan(training.values[target.name])
+    if not known.any():
+        raise InputError(f"{target.name} has no label in the training split")
+    per_atom = target.name in store.targets_in_form("per_atom")
+    return replace(
+        target,
+        unit=store.units[target.name],
+        classes=store.categories.get(target.name, []),
+        is_vector=target.name in store.vectors,
+        elements=np.unique(training.numbers[known]).tolist() if per_atom else [],
+    )
 
 
-def target_statistics(
-    protocol: Protocol, items: np.ndarray, extensive: list[str], references: dict[int, float] | None = None
-) -> TargetStatistics:
-    store, structures = protocol.store, protocol.structures_of(items)
-    elements, counts = store.compositions(structures)
-    counts = counts[np.unique(protocol.item_of_structure[structures], return_index=True)[1]]
-    labels = protocol.item_labels[np.sort(items)]
-    baseline = np.zeros((keys.N_ELEMENTS, len(store.targets)))
-    mean, spread, scale = np.zeros((3, len(store.targets)))
-    for column, target in enumerate(store.targets):
-        known = ~np.isnan(labels[:, column])
-        if not known.any():
-            raise InputError(f"{target} has no label in the training split")
-        values, sizes = labels[known, column], 1.0
-        mean[column] = values.mean()
-        if target in extensive:
-            baseline[elements, column] = _per_element(counts[known], values, elements, references)
-            residuals, sizes = values - counts[known] @ baseline[elements, column], counts[known].sum(axis=1)
-        else:
-            baseline[0, column], residuals = mean[column], values - mean[column]
-        residuals[np.abs(residuals) < 1e-12 * np.abs(values)] = 0  # a constant target has no spread at all
-        spread[column], scale[column] = np.sqrt(np.mean(residuals**2)), np.sqrt(np.mean(residuals**2 / sizes))
-    return TargetStatistics(elements.tolist(), mean, baseline, spread, scale)
-
-
-def _per_element(
-    counts: np.ndarray, values: np.ndarray, elements: np.ndarray, given: dict[int, float] | None
-) -> np.ndarray:
-    fractions, per_atom = counts / counts.sum(axis=1, keepdims=True), values / counts.sum(axis=1)
-    if given is None:
-        # Of all least-squares fits, the one nearest to equal shares: one composition is enough.
-        return per_atom.mean() + np.linalg.lstsq(fractions, per_atom - per_atom.mean(), rcond=1e-8)[0]
-    if missing := [number for number in elements if number not in given]:
-        raise InputError(f"data.reference_energies has no value for {symbols(missing)}")
-    references = np.array([given[number] for number in elements])
-    return references + np.mean(per_atom - fractions @ references)  # plus the mean binding energy
+def observed_conditions(
+    store: Store, structures: np.ndarray, settings: DataSettings, inherited: Sequence[Condition] = ()
+) -> list[Condition]:
+    """`inherited` are a donor's conditions, whose charges stay known and whose scales its weights expect."""
+    earlier, conditions = {condition.name: condition for condition in inherited}, []
+    for name, key in ((CHARGE, settings.charge_key), (MULTIPLICITY, settings.multiplicity_key)):
+        if key is not None:
+            old = earlier.get(name, Condition(name, [], used=False))
+            seen = sorted({*np.unique(store[name][structures]).tolist(), *old.seen})
+            # Unless someone states it, the multiplicity only tells whether the electrons are odd in number.
+            used = old.used or (len(seen) > 1 and (name == CHARGE or store.states_multiplicity))
+            conditions.append(Condition(name, seen, used, mean=float(name == MULTIPLICITY)))
+    for place, name in enumerate(store.inputs):
+        values = store["inputs"][structures, place]
+        seen, categories = np.unique(values).tolist(), store.categories.get(name, [])
+        condition = Condition(name, seen, len(seen) > 1, categories)
+        if not categories:
+            condition = replace(
+                condition,
+                seen=[seen[0], seen[-1]],
+                mean=float(values.mean()),
+                spread=float(values.std()) or 1.0,
+            )
+            if (old := earlier.get(name, condition)).is_numeric:
+                condition = replace(condition, used=True, mean=old.mean, spread=old.spread)
+        conditions.append(replace(condition, used=condition.used or earlier.get(name, condition).used))
+    return conditions
 
 
 def reference_energies(given: Mapping[str, float] | Path, settings: DataSettings) -> dict[int, float]:

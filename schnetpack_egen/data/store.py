@@ -1,7 +1,7 @@
 """A prepared data set: a folder with the database, and the same structures and labels as arrays."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -9,13 +9,15 @@ import numpy as np
 from tqdm import tqdm
 
 from schnetpack_egen.data import database
+from schnetpack_egen.data.categories import Categories
 from schnetpack_egen.data.columns import ColumnWriter, read_columns, starts_of
 from schnetpack_egen.data.intake import Entry, Intake
 from schnetpack_egen.data.records import Source
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.graphs.edges import ranges
+from schnetpack_egen.schema.targets import LabelForm
 
-LAYOUT = 1  # part of every cache key; raise it when the arrays or the way they are read change
+LAYOUT = 2  # part of every cache key; raise it when the arrays or the way they are read change
 ATOMS_PER_CHUNK = 100_000
 
 
@@ -34,15 +36,21 @@ def write_store(
             _append(columns, chunk)
             origins.writelines(f"{entry.record.where} ({entry.record.name})\n" for entry in chunk)
             if with_database:
-                database.write_entries(folder / "structures.db", chunk, settings.targets)
+                database.write_entries(folder / "structures.db", chunk, intake)
     columns.close()
+    classes, inputs = intake.labels.categories, intake.states.categories
+    _sort_codes(folder, ("labels", "averaged"), settings.targets, classes)
+    _sort_codes(folder, ("inputs",), settings.inputs, inputs)
     units = (
         database.FORCE_UNITS
         if settings.force_keys
         else {t: intake.units.get(t, "") for t in settings.targets}
     )
     if with_database:
-        database.write_units(folder / "structures.db", units)
+        # The host reads every name here as an array, which the word of a class is not.
+        database.write_units(
+            folder / "structures.db", {name: units[name] for name in units if name not in classes}
+        )
     molecules = intake.molecules
     summary = {
         "targets": settings.targets,
@@ -52,8 +60,26 @@ def write_store(
         "roles": [molecule.role for molecule in molecules],
         "scaffolds": [molecule.scaffold for molecule in molecules],
         "skipped": [str(bad) for bad in intake.skipped],
+        "notes": intake.notes,
+        "compounds": [molecule.compound for molecule in molecules],
+        "forms": settings.forms,
+        "inputs": settings.inputs,
+        "categories": {name: words.in_order() for name, words in (classes | inputs).items()},
+        "vectors": [name for name, is_vector in intake.labels.is_vector.items() if is_vector],
+        "states_multiplicity": intake.states_multiplicity,
     }
     (folder / "summary.json").write_text(json.dumps(summary))
+
+
+def _sort_codes(
+    folder: Path, arrays: Sequence[str], names: Sequence[str], categories: dict[str, Categories]
+) -> None:
+    """Codes were given out in the order of the file."""
+    for name, words in categories.items():
+        new_codes = np.array([words.in_order().index(word) for word in words.words])
+        for array in arrays:
+            codes = read_columns(folder, "r+")[array][:, names.index(name)]
+            codes[~np.isnan(codes)] = new_codes[codes[~np.isnan(codes)].astype(int)]
 
 
 def _chunks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
@@ -80,7 +106,11 @@ def _append(columns: ColumnWriter, chunk: list[Entry]) -> None:
         "log_weight": ([entry.log_weight for entry in chunk], "f8"),
         "labels": ([label.own for label in labels], "f8"),
         "averaged": ([label.averaged for label in labels], "f8"),
+        "charge": ([entry.state.charge for entry in chunk], "i2"),
+        "multiplicity": ([entry.state.multiplicity for entry in chunk], "i2"),
     }
+    if chunk[0].state.inputs:
+        per_structure["inputs"] = [entry.state.inputs for entry in chunk], "f8"
     joined: dict[str, tuple[list, str]] = {
         "numbers": ([record.numbers for record in records], "u1"),
         "positions": ([record.positions for record in records], "f8"),
@@ -89,9 +119,7 @@ def _append(columns: ColumnWriter, chunk: list[Entry]) -> None:
         per_structure["n_bonds"] = [np.shape(record.bonds)[0] for record in records], "i8"  # type: ignore[arg-type]
         joined["bonds"] = [record.bonds for record in records], "i4"
         joined["features"] = [record.features for record in records], "u1"
-    if labels[0].forces is not None:
-        per_structure["stress"] = [label.stress for label in labels], "f8"
-        joined["forces"] = [label.forces for label in labels], "f8"
+    joined |= {name: ([label.arrays[name] for label in labels], "f8") for name in labels[0].arrays}
     for name, (values, dtype) in per_structure.items():
         columns.append(name, np.array(values), dtype)
     for name, (values, dtype) in joined.items():
@@ -115,6 +143,14 @@ class Store:
         self.roles: list[str] = summary["roles"]
         self.scaffolds: list[str] = summary["scaffolds"]
         self.skipped: list[str] = summary["skipped"]
+        # Layout 1 has none of these.
+        self.notes: list[str] = summary.get("notes", [])
+        self.compounds: list[str] = summary.get("compounds", [])
+        self.forms: dict[str, str] = summary.get("forms", {})
+        self.inputs: list[str] = summary.get("inputs", [])
+        self.categories: dict[str, list[str]] = summary.get("categories", {})
+        self.vectors: list[str] = summary.get("vectors", [])
+        self.states_multiplicity: bool = summary.get("states_multiplicity", False)
         self.atom_starts = starts_of(self["n_atoms"])
         self.ensemble = self["molecule"] * self.n_parts + self["part"]
         self.ensemble_sizes = np.bincount(self.ensemble, minlength=len(self.ids) * self.n_parts)
@@ -128,6 +164,9 @@ class Store:
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return Store, (self.folder,)  # a worker maps the files again instead of copying them
+
+    def targets_in_form(self, form: LabelForm) -> list[str]:
+        return [target for target in self.targets if self.forms.get(target) == form]
 
     def atoms_of(self, structures: np.ndarray) -> np.ndarray:
         return ranges(self.atom_starts[structures], self["n_atoms"][structures])
@@ -163,15 +202,6 @@ class Store:
         labels = np.divide(sums, totals, out=np.full_like(sums, np.nan), where=totals > 0)
         structures, columns = np.nonzero(~np.isnan(self["averaged"]))
         labels[self["molecule"][structures], columns] = self["averaged"][structures, columns]
+        is_class = np.isin(self.targets, self.targets_in_form("category"))
+        labels[:, is_class] = labels[:, is_class].round()  # conformers agree on it, but a mean is inexact
         return labels
-
-    def compositions(self, structures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The elements that occur, and each structure's count of each."""
-        pieces = np.array_split(structures, len(structures) // 10_000 + 1)
-        elements = np.unique(np.concatenate([np.unique(self["numbers"][self.atoms_of(p)]) for p in pieces]))
-        counts = []
-        for piece in pieces:
-            rows = np.repeat(np.arange(len(piece)), self["n_atoms"][piece])
-            cells = rows * len(elements) + np.searchsorted(elements, self["numbers"][self.atoms_of(piece)])
-            counts.append(np.bincount(cells, minlength=len(piece) * len(elements)))
-        return elements.astype(int), np.concatenate(counts).reshape(len(structures), len(elements))

@@ -1,16 +1,19 @@
 """CSV and xlsx tables as people save them. Every cell is kept as text, so `007` and `1.10` survive."""
 
 import csv
+import gzip
 import io
 import zipfile
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 
 from schnetpack_egen.data.numbers import GROUPED, NUMBER
-from schnetpack_egen.data.records import Row, find_key
+from schnetpack_egen.data.records import Row, find_key, first_key
+from schnetpack_egen.data.text import BLOCK_BYTES, naming_failures, text_blocks
 from schnetpack_egen.errors import InputError
 
-ID_COLUMNS = ("id", "name", "mol_id", "molecule", "compound")
+ID_COLUMNS = ("id", "name", "mol_id", "molecule", "compound", "(index)")  # the last stands for a blank title
 DELIMITERS = (",", ";", "\t", "|", " ")
 MAX_LINES_ABOVE_HEADER = 50
 MAX_TABLE_BYTES = 2**30
@@ -25,7 +28,14 @@ def read_table(path: Path, expected: Sequence[str], id_key: str | None = None) -
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path}: tables are limited to 1 GiB")
     if path.suffix.lower() != ".xlsx":
-        return parse_table(path.read_bytes(), str(path), expected, id_key)
+        with (
+            naming_failures(str(path)),
+            (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream,
+        ):
+            text = "".join(islice(text_blocks(stream), MAX_TABLE_BYTES // BLOCK_BYTES))
+            if stream.read(1):
+                raise InputError(f"{path}: tables are limited to 1 GiB")
+        return parse_table(text, str(path), expected, id_key)
     names = _header_names(expected, id_key)
     sheets = _sheets(path)
     ratings = {title: _rate_header(grid, names) for title, grid in sheets.items() if grid}
@@ -37,11 +47,7 @@ def read_table(path: Path, expected: Sequence[str], id_key: str | None = None) -
     return _rows(sheets[best][-ratings[best][-1] :], f"{path}, row")
 
 
-def parse_table(content: bytes, file: str, expected: Sequence[str], id_key: str | None = None) -> list[Row]:
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{file}: not UTF-8 text ({error.reason}); save it as CSV UTF-8 or xlsx") from error
+def parse_table(text: str, file: str, expected: Sequence[str], id_key: str | None = None) -> list[Row]:
     names = _header_names(expected, id_key)
     top = "\n".join(text.strip().splitlines()[: 4 * MAX_LINES_ABOVE_HEADER])
     try:
@@ -62,25 +68,26 @@ def parse_table(content: bytes, file: str, expected: Sequence[str], id_key: str 
 
 def id_column(columns: Iterable[str], id_key: str | None, where: str) -> str | None:
     columns = list(columns)
-    found = next(
-        filter(None, (find_key(name, columns) for name in ([id_key] if id_key else ID_COLUMNS))), None
-    )
+    found = first_key([id_key] if id_key else ID_COLUMNS, columns)
     if id_key and found is None:
         raise InputError(f"{where}: no id column {id_key!r}; the columns are {', '.join(columns)}")
     return found
 
 
-def by_id(rows: list[Row], id_key: str | None) -> dict[str, Row]:
+def by_id(rows: list[Row], id_key: str | None, may_repeat: bool = False) -> dict[str, list[Row]]:
     """Index rows by the named column, by one with a usual name for ids, or by the first."""
     column = id_column(rows[0].tags, id_key, rows[0].where) or next(iter(rows[0].tags))
-    indexed: dict[str, Row] = {}
+    indexed: dict[str, list[Row]] = {}
     for row in rows:
         name = row.tags[column]
         if not name:
             raise InputError(f"{row.where}: the id column {column!r} is blank")
-        if name in indexed:
-            raise InputError(f"{row.where}: duplicate id {name!r}, also at {indexed[name].where}")
-        indexed[name] = row
+        if name in indexed and not may_repeat:
+            raise InputError(
+                f"{row.where}: duplicate id {name!r}, also at {indexed[name][0].where}. An id has several rows only "
+                "with globals.inputs, or for a target of the kind atom"
+            )
+        indexed.setdefault(name, []).append(row)
     return indexed
 
 
@@ -133,6 +140,10 @@ def _rows(grid: Grid, where: str) -> list[Row]:
     if repeated := {name for name in header if name and header.count(name) > 1}:
         raise InputError(f"{where} {header_number}: the column {min(repeated)!r} appears twice")
     width = max(place for place, name in enumerate(header, 1) if name)
+    # pandas leaves its index without a title. That holds ids, unless it merely counts the rows.
+    index = [cells[0] for _, cells in body]
+    if not header[0] and all(index) and (width == 2 or not all(map(str.isdecimal, index))):
+        header = ["(index)", *header[1:]]
     rows = []
     for number, cells in body:
         if len(cells) < width or any(cells[width:]):

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from schnetpack import properties
+from schnetpack.atomistic import PairwiseDistances
 from schnetpack.nn import GaussianRBF
 from schnetpack.representation import PaiNN, SchNet
 from torch import Tensor, nn
 
-from schnetpack_egen import keys
+from schnetpack_egen.data.batches import build_batch
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.expressivity import wl
 from schnetpack_egen.expressivity.pairs import Pair, Shape
@@ -18,6 +18,8 @@ from schnetpack_egen.nn.egennet import EGenNet
 from schnetpack_egen.nn.egennet_plus import EGenNetPlus
 from schnetpack_egen.nn.embedding import NoEnvelope
 from schnetpack_egen.nn.gin import GIN
+from schnetpack_egen.nn.ops import sum_by
+from schnetpack_egen.schema import fields
 
 MODELS = ("egennet", "egennet_plus", "painn", "schnet", "schnet_full", "schnet_global", "gin", "ign", "ppgn")
 
@@ -30,7 +32,9 @@ class CentroidDistance(nn.Module):
         self.layer = nn.Linear(1, width)
 
     def forward(self, embedded: Tensor, inputs: dict[str, Tensor]) -> Tensor:
-        return self.layer(inputs[properties.R].norm(dim=1, keepdim=True))  # `batch_of` centres the positions
+        positions, owner, sizes = inputs[properties.R], inputs[properties.idx_m], inputs[properties.n_atoms]
+        centroids = sum_by(positions, owner, len(sizes)) / sizes[:, None]
+        return self.layer((positions - centroids[owner]).norm(dim=1, keepdim=True))
 
 
 def as_seen_by(model: str, pair: Pair) -> Pair:
@@ -71,17 +75,15 @@ def can_separate(model: str, pair: Pair, depth: int, tolerance: float = wl.TOLER
 def batch_of(shapes: Sequence[Shape]) -> dict[str, Tensor]:
     sizes = np.array([len(shape) for shape in shapes])
     starts = np.cumsum(sizes) - sizes
-    positions = np.concatenate([shape.positions - shape.positions.mean(axis=0) for shape in shapes])
+    positions = np.concatenate([shape.positions for shape in shapes])
     i = np.concatenate([shape.edges.i + start for shape, start in zip(shapes, starts, strict=True)])
     j = np.concatenate([shape.edges.j + start for shape, start in zip(shapes, starts, strict=True)])
     arrays = {
         properties.Z: np.concatenate([shape.numbers for shape in shapes]),
         properties.R: positions,
-        properties.Rij: positions[j] - positions[i],
         properties.n_atoms: sizes,
-        properties.idx_m: np.repeat(np.arange(len(shapes)), sizes),
         properties.idx_i: i,
         properties.idx_j: j,
-        keys.hops: np.concatenate([shape.edges.hops for shape in shapes]).astype(np.int64),
+        fields.hops: np.concatenate([shape.edges.hops for shape in shapes]),
     }
-    return {key: torch.from_numpy(array) for key, array in arrays.items()}
+    return PairwiseDistances()(build_batch(arrays, "float64"))

@@ -8,10 +8,11 @@ import torch
 from schnetpack import properties
 from schnetpack.transform import Transform
 
-from schnetpack_egen import keys, restore
+from schnetpack_egen import restore
 from schnetpack_egen.graphs.edges import Points
 from schnetpack_egen.graphs.spec import GraphSpec
-from schnetpack_egen.pickling import FORMAT
+from schnetpack_egen.schema import fields
+from schnetpack_egen.schema.card import FORMAT
 
 
 class GraphNeighborList(Transform):
@@ -59,12 +60,16 @@ class GraphNeighborList(Transform):
         )
         bonds = inputs["_bonds"].cpu().long().numpy() if "_bonds" in inputs else None
         edges = self.spec.build(points, bonds)
-        indices = {properties.idx_i: edges.i, properties.idx_j: edges.j, keys.graph: [self.spec.signature()]}
+        indices = {
+            properties.idx_i: edges.i,
+            properties.idx_j: edges.j,
+            fields.graph: [self.spec.signature()],
+        }
         # The host's skin lists filter indices only, so a plain radius list gets no other per-edge entry.
         if not self.spec.is_plain_radius:
-            indices[keys.hops] = edges.hops
+            indices[fields.hops] = edges.hops
         if bonds is not None:
-            indices[keys.bond_types] = edges.bond_types
+            indices[fields.bond_types] = edges.bond_types
         for key, values in indices.items():
             inputs[key] = torch.as_tensor(values, dtype=torch.long, device=positions.device)
         inputs[properties.offsets] = torch.from_numpy(edges.shifts @ points.cell).to(positions)

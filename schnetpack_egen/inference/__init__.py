@@ -1,1 +1,1 @@
-"""Using a trained run: loading, prediction, scoring and the calculators."""
+"""Using a trained run: prediction for files and for one moving structure, and scoring."""

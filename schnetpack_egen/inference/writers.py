@@ -2,18 +2,19 @@
 
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TextIO
 
 import ase.io
-import numpy as np
 from ase import Atoms
-from ase.calculators.singlepoint import SinglePointCalculator
 
+from schnetpack_egen.atomic import check_not_among, whole_file
+from schnetpack_egen.data.columns import starts_of
 from schnetpack_egen.errors import InputError
-from schnetpack_egen.inference.prediction import Predictions
-from schnetpack_egen.spreadsheet import check_not_input, write_table
+from schnetpack_egen.inference.results import Predictions
+from schnetpack_egen.spreadsheet import write_table
+from schnetpack_egen.tasks import output_axes
 
 
 def write_csv(result: Predictions, stream: TextIO) -> None:
@@ -22,44 +23,58 @@ def write_csv(result: Predictions, stream: TextIO) -> None:
 
 def write_extxyz(result: Predictions, stream: TextIO) -> None:
     """One frame per structure, in the input's order, with the prediction for its molecule."""
-    store, table = result.protocol.store, result.table()
-    rows = dict(zip(result.items.tolist(), table.to_dict("records"), strict=True))
-    for structure, item in enumerate(result.protocol.item_of_structure.tolist()):
-        if item not in rows:
+    store, axes, atom_starts = result.protocol.store, output_axes(result.tasks), starts_of(result.truth.sizes)
+    shown = [
+        (name, suffix, values)
+        for suffix, outputs in (("", result.mean()), ("_std", result.spread()))
+        for task in (result.tasks if outputs else ())
+        for name, values in task.shown(outputs or {}, result.truth.numbers).items()
+    ]
+    rows, ids, inputs = (
+        {item: row for row, item in enumerate(result.items)},
+        result.protocol.item_ids(result.items),
+        result.inputs(),
+    )
+    for structure, item in enumerate(result.protocol.item_of_structure):
+        if (row := rows.get(item)) is None:
             continue
-        span = slice(*store.atom_starts[structure : structure + 2])
-        pbc = store["pbc"][structure]
+        span, pbc = slice(*store.atom_starts[structure : structure + 2]), store["pbc"][structure]
         atoms = Atoms(
             store["numbers"][span], store["positions"][span], cell=store["cell"][structure], pbc=pbc
         )
-        atoms.info = dict(rows[item])
-        if result.forces is not None and result.stress is not None:
-            stress = {"stress": result.stress[:, structure].mean(axis=0)} if pbc.all() else {}
-            forces = result.forces[:, span]
-            atoms.calc = SinglePointCalculator(
-                atoms, energy=atoms.info.pop("energy"), forces=forces.mean(axis=0), **stress
-            )
-            if len(forces) > 1:
-                atoms.arrays["forces_std"] = np.std(forces, axis=0, ddof=1)
-        # The id is quoted here, since ASE leaves an '=' or a backslash in it unprotected.
-        name, frame = json.dumps(atoms.info.pop("id"), ensure_ascii=False), io.StringIO()
-        ase.io.write(frame, atoms, format="extxyz")
+        for name, suffix, values in shown:
+            if axes[name] == "atoms":  # a column's title is one word
+                atoms.arrays["_".join(name.replace(":", " ").split()) + suffix] = values[
+                    atom_starts[row] : atom_starts[row + 1]
+                ]
+            elif name != "stress" or pbc.all():
+                atoms.info[name + suffix] = (
+                    values[row] if name + suffix == "stress" or not values[row].ndim else values[row].ravel()
+                )
+        electrons = {name: store[name][structure] for name in ("charge", "multiplicity")}
+        if electrons["charge"] or store.states_multiplicity:
+            atoms.info = electrons | atoms.info
+        # Text is quoted here, since ASE leaves an '=' or a backslash in it unprotected.
+        texts = {name: str(values[row]) for name, values in inputs.items()} | {"id": ids[row]}
+        quoted = (f"{_quoted(key) if ' ' in key else key}={_quoted(text)}" for key, text in texts.items())
+        ase.io.write(frame := io.StringIO(), atoms, format="extxyz")
         count, comment, body = frame.getvalue().split("\n", 2)
-        stream.write(f"{count}\n{comment} id={name}\n{body}")
+        stream.write(f"{count}\n{comment} {' '.join(quoted)}\n{body}")
 
 
-def writer_for(path: Path, source: object) -> Callable[[Predictions], None]:
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def writer_for(path: Path, inputs: Iterable[Path]) -> Callable[[Predictions], None]:
     """Check the destination before any work is done. The file appears whole or not at all."""
     write = {".csv": write_csv, ".extxyz": write_extxyz, ".xyz": write_extxyz}.get(path.suffix.lower())
     if write is None:
         raise InputError(f"{path}: the output must end in .csv, .extxyz or .xyz")
-    check_not_input(path, source)
+    check_not_among(path, inputs)
 
     def write_file(result: Predictions) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
-        with partial.open("w", encoding="utf-8", newline="") as stream:
+        with whole_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
             write(result, stream)
-        partial.replace(path)
 
     return write_file

@@ -6,9 +6,9 @@ import torch
 from schnetpack import properties
 from torch import Tensor
 
-from schnetpack_egen import keys
 from schnetpack_egen.nn.ops import sum_by
 from schnetpack_egen.pickling import Storable
+from schnetpack_egen.schema import fields
 
 
 class AddBaseline(Storable):
@@ -28,22 +28,27 @@ class AddBaseline(Storable):
         self.is_extensive = [name in self.extensive for name in self.targets]
         # Each value is a sum of two float32 numbers, so `model.float()` does not round it. Rows are
         # elements; row 0 holds the constants.
-        self.register_buffer("table", torch.zeros(2, keys.N_ELEMENTS, len(self.targets)))
+        self.register_buffer(
+            "table", torch.zeros(2, fields.N_ELEMENTS, len(self.targets), dtype=torch.float32)
+        )
 
     def assign(self, values: Tensor) -> None:
         leading = values.float()
         self.table.copy_(torch.stack([leading, (values - leading).float()]))
 
+    def values(self) -> Tensor:
+        return self.table.double().sum(0)
+
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        table = self.table.double().sum(0)
+        table = self.values()
         for column, name in enumerate(self.targets):
             baseline = table[0, column]
             if self.is_extensive[column]:
                 shares = table[:, column][inputs[properties.Z]]
                 baseline = sum_by(shares, inputs[properties.idx_m], inputs[properties.n_atoms].shape[0])
-                if keys.idx_ensemble in inputs:
-                    counts = inputs[keys.n_conformers]
-                    baseline = sum_by(baseline, inputs[keys.idx_ensemble], counts.shape[0]) / counts
+                if fields.idx_ensemble in inputs:
+                    counts = inputs[fields.n_conformers]
+                    baseline = sum_by(baseline, inputs[fields.idx_ensemble], counts.shape[0]) / counts
                 if column == 0 and self.per_atom_key != "":
                     inputs[self.per_atom_key] = (inputs[self.per_atom_key] + shares).to(inputs[name].dtype)
             inputs[name] = (inputs[name] + baseline).to(inputs[name].dtype)

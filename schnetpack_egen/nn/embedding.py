@@ -1,16 +1,17 @@
 """Node and edge features, shared by the representations."""
 
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from schnetpack import properties
 from torch import Tensor, nn
 
-from schnetpack_egen import keys
+from schnetpack_egen.nn.conditions import ConditionEmbedding
 from schnetpack_egen.pickling import Storable
+from schnetpack_egen.schema import fields
 
-N_EDGE_KINDS = keys.MAX_HOPS * keys.N_BOND_TYPES
+N_EDGE_KINDS = fields.MAX_HOPS * fields.N_BOND_TYPES
 
 
 class EdgeInputs(NamedTuple):
@@ -28,10 +29,10 @@ class EdgeInputs(NamedTuple):
 def edge_kinds(inputs: dict[str, Tensor], with_bond_types: bool) -> Tensor:
     """On the host's lists, which have no hop counts, every edge is one hop."""
     kinds = torch.zeros_like(inputs[properties.idx_i], dtype=torch.long)
-    if keys.hops in inputs:
-        kinds = inputs[keys.hops].clamp(1, keys.MAX_HOPS) - 1
+    if fields.hops in inputs:
+        kinds = inputs[fields.hops].clamp(1, fields.MAX_HOPS) - 1
     if with_bond_types:
-        kinds = kinds + keys.MAX_HOPS * inputs[keys.bond_types].clamp(0, keys.N_BOND_TYPES - 1)
+        kinds = kinds + fields.MAX_HOPS * inputs[fields.bond_types].clamp(0, fields.N_BOND_TYPES - 1)
     return kinds
 
 
@@ -57,28 +58,39 @@ class AtomFeatureEmbedding(Storable):
     def __init__(self, n_out: int) -> None:
         super().__init__()
         self.n_out = n_out
-        self.table = nn.Parameter(torch.zeros(sum(keys.ATOM_FEATURE_SIZES), n_out))
-        self.register_buffer("starts", torch.tensor([0, *accumulate(keys.ATOM_FEATURE_SIZES[:-1])]))
+        self.table = nn.Parameter(torch.zeros(sum(fields.ATOM_FEATURE_SIZES), n_out))
+        self.register_buffer("starts", torch.tensor([0, *accumulate(fields.ATOM_FEATURE_SIZES[:-1])]))
 
     def forward(self, embedded: Tensor, inputs: dict[str, Tensor]) -> Tensor:
-        if keys.atom_features not in inputs:
+        if fields.atom_features not in inputs:
             raise ValueError("this model needs RDKit atom features, so its input must be SDF or SMILES")
-        chosen = inputs[keys.atom_features] + self.starts
+        chosen = inputs[fields.atom_features] + self.starts
         return self.table.new_zeros(chosen.shape[0], self.table.shape[0]).scatter(1, chosen, 1.0) @ self.table
 
 
 class NodeEmbedding(nn.Module):
-    """A linear function of the element and, optionally, the atom features."""
+    """A linear function of the element and, optionally, the atom features and the conditions."""
 
     def __init__(self, n_out: int, rdkit_features: bool, mean: float = 0.0, std: float = 1.0) -> None:
         super().__init__()
-        self.elements = nn.Parameter(mean + std * torch.randn(keys.N_ELEMENTS, n_out))
+        self.elements = nn.Parameter(mean + std * torch.randn(fields.N_ELEMENTS, n_out))
         self.features = AtomFeatureEmbedding(n_out) if rdkit_features else None
+        self.conditions: ConditionEmbedding | None = None  # the data decides, so calibration adds it
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        if (
+            self.conditions is None
+            and (table := state.get(f"{prefix}conditions.condition_table")) is not None
+        ):
+            self.conditions = ConditionEmbedding(*table.shape)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         embedded = self.elements.index_select(0, inputs[properties.Z])
         if self.features is not None:
             embedded = embedded + self.features(embedded, inputs)
+        if self.conditions is not None:
+            embedded = embedded + self.conditions(embedded, inputs)
         return embedded
 
 
@@ -87,8 +99,8 @@ class EdgeEmbedding(nn.Module):
 
     def __init__(self, n_out: int, mean: float, std: float) -> None:
         super().__init__()
-        self.receiver = nn.Parameter(std * torch.randn(keys.N_ELEMENTS, n_out))
-        self.sender = nn.Parameter(std * torch.randn(keys.N_ELEMENTS, n_out))
+        self.receiver = nn.Parameter(std * torch.randn(fields.N_ELEMENTS, n_out))
+        self.sender = nn.Parameter(std * torch.randn(fields.N_ELEMENTS, n_out))
         self.kind = nn.Parameter(mean + std * torch.randn(N_EDGE_KINDS, n_out))
 
     def forward(self, numbers: Tensor, edges: EdgeInputs) -> Tensor:

@@ -6,10 +6,10 @@ import torch
 from schnetpack import properties
 from torch import Tensor, nn
 
-from schnetpack_egen import keys
 from schnetpack_egen.nn.axes import N_COORDINATES, LearnedAxes
 from schnetpack_egen.nn.ops import max_by, softmax_by, sum_by
 from schnetpack_egen.pickling import Storable
+from schnetpack_egen.schema import fields
 
 MIN_POOLED = 64  # features per atom that are pooled, also from a narrower representation
 
@@ -27,7 +27,7 @@ class ConformerWeights(nn.Module):
         nn.init.zeros_(self.score.weight)  # starts as the plain mean
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        ensemble, n_ensembles = inputs[keys.idx_ensemble], inputs[keys.n_conformers].shape[0]
+        ensemble, n_ensembles = inputs[fields.idx_ensemble], inputs[fields.n_conformers].shape[0]
         per_atom = self.score(nn.functional.silu(self.hidden(inputs["scalar_representation"])))
         return softmax_by(
             sum_by(per_atom, inputs[properties.idx_m], ensemble.shape[0]), ensemble, n_ensembles
@@ -37,7 +37,7 @@ class ConformerWeights(nn.Module):
 def _over_conformers(values: Tensor, weights: Tensor | None, inputs: dict[str, Tensor]) -> Tensor:
     if weights is None:
         return values
-    return sum_by(weights * values, inputs[keys.idx_ensemble], inputs[keys.n_conformers].shape[0])
+    return sum_by(weights * values, inputs[fields.idx_ensemble], inputs[fields.n_conformers].shape[0])
 
 
 class PooledReadout(Storable):
@@ -90,12 +90,19 @@ class PooledReadout(Storable):
         self.atom_head = mlp(n_in, n_in, len(self.extensive)) if self.extensive else None
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        values = self.values(inputs)
+        for place, name in enumerate(self.targets):
+            inputs[name] = values[:, self.columns[place]] * self.scale[place]
+        return inputs
+
+    def values(self, inputs: dict[str, Tensor]) -> Tensor:
+        """Before scaling, with the intensive targets first."""
         atoms, structure = inputs["scalar_representation"], inputs[properties.idx_m]
         sizes = inputs[properties.n_atoms]
         n_structures = sizes.shape[0]
         weights: Tensor | None = None
         if self.conformer_weights is not None:  # noqa: SIM102  (TorchScript needs this test on its own)
-            if keys.idx_ensemble in inputs:
+            if fields.idx_ensemble in inputs:
                 weights = self.conformer_weights(inputs)
         outputs: list[Tensor] = []
         if self.atom_net is not None and self.head is not None:
@@ -111,10 +118,7 @@ class PooledReadout(Storable):
         if self.atom_head is not None:
             totals = sum_by(self.atom_head(atoms), structure, n_structures)
             outputs.append(_over_conformers(totals, weights, inputs))
-        values = torch.cat(outputs, 1)
-        for place, name in enumerate(self.targets):
-            inputs[name] = values[:, self.columns[place]] * self.scale[place]
-        return inputs
+        return torch.cat(outputs, 1)
 
 
 class EnergyReadout(Storable):

@@ -15,12 +15,13 @@ from omegaconf import OmegaConf
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.graphs.spec import GraphSpec
 from schnetpack_egen.reports.published import published_figures
+from schnetpack_egen.reports.text import HIGHER_IS_BETTER, METRICS, headline
 
 MEAN_PREDICTOR = "predicting the mean"
 # Seeds, places and display. The data is compared by its content, and the graph by what it came to.
 NO_SETTINGS = re.compile(
-    r"seed|print_config|(run|logger|graph|callbacks\.progress)\..*|globals\.preferred_.*"
-    r"|data\.(split_seed|source|test_source|labels|url|data_dir|work_dir)"
+    r"seed|print_config|task\.resumed_from|(run|logger|graph|callbacks\.progress)\..*|globals\.preferred_.*"
+    r"|data\.(split_seed|fold|source|test_source|labels|url|data_dir|work_dir)"
 )
 
 
@@ -93,6 +94,19 @@ class Comparison:
                 )
         self.targets = [t for t in self.facts["test"] if all(t in run.metrics["test"] for run in reference)]
         self.units = self.facts["units"]
+        # Of what every run has: a test set with one class has no AUC.
+        self.metrics = {
+            target: [m for m in METRICS if all(m in run.metrics["test"][target] for run in reference)]
+            for target in self.targets
+        }
+        self.headlines = {target: headline(dict.fromkeys(own, 0.0)) for target, own in self.metrics.items()}
+
+    def badness(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Each target's headline metric, negated where a higher one is better."""
+        signs = {
+            f"{t}_{metric}": -1 if metric in HIGHER_IS_BETTER else 1 for t, metric in self.headlines.items()
+        }
+        return table[list(signs)] * list(signs.values())
 
     def table(self) -> pd.DataFrame:
         """A row per group, the best first, then the mean's row. The spread is over seeds."""
@@ -105,7 +119,7 @@ class Comparison:
                 row
                 | {"graph": str(GraphSpec(**runs[0].metrics["graph"])), "device": runs[0].metrics["device"]}
             )
-        ranks = pd.DataFrame(rows)[[f"{target}_mae" for target in self.targets]].rank().mean(axis=1)
+        ranks = self.badness(pd.DataFrame(rows)).rank().mean(axis=1)
         rows = [rows[place] for place in ranks.sort_values(kind="stable").index]
         runs = next(iter(self.groups.values()))
         rows.append(
@@ -116,7 +130,7 @@ class Comparison:
     def _errors(self, runs: list[FinishedRun], key: str) -> dict[str, float]:
         errors: dict[str, float] = {}
         for target in self.targets:
-            for kind in ("mae", "rmse"):
+            for kind in self.metrics[target]:
                 values = pd.Series([run.metrics[key].get(target, {}).get(kind) for run in runs], dtype=float)
                 errors |= {f"{target}_{kind}": values.mean(), f"{target}_{kind}_std": values.std()}
         return errors
@@ -128,13 +142,12 @@ class Comparison:
 
     def cells(self) -> list[list[str]]:
         """The table as text, with a header."""
-        titles = [
-            f"{target} ({self.units[target]})" if self.units.get(target) else target
-            for target in self.targets
-        ]
-        lines = [["test MAE", *titles, "parameters", "edges/atom", "samples/s", "minutes"]]
+        notes = {t: self.units.get(t) if m == "mae" else METRICS[m] for t, m in self.headlines.items()}
+        titles = [f"{target} ({note})" if note else target for target, note in notes.items()]
+        corner = "test MAE" if "mae" in self.headlines.values() else "test score"
+        lines = [[corner, *titles, "parameters", "edges/atom", "samples/s", "minutes"]]
         for row in self.table().to_dict("records"):
-            errors = [_with_spread(row[f"{target}_mae"], row[f"{target}_mae_std"]) for target in self.targets]
+            errors = [_with_spread(row[f"{t}_{m}"], row[f"{t}_{m}_std"]) for t, m in self.headlines.items()]
             costs = [""] * 4
             if row["model"] != MEAN_PREDICTOR:
                 costs = [

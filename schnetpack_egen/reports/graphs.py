@@ -14,6 +14,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
+from schnetpack_egen.atomic import whole_file
 from schnetpack_egen.data.intake import Intake
 from schnetpack_egen.data.records import Record
 from schnetpack_egen.data.settings import DataSettings, Structures
@@ -26,7 +27,9 @@ MAX_DRAWN_ATOMS = 1000
 
 def first_conformers(structures: Structures, spec: GraphSpec, **reading: Any) -> Iterator[Record]:
     """The first structure of each id."""
-    settings = DataSettings(chemistry=spec.needs_file_bonds, **reading)
+    settings = DataSettings(
+        chemistry=spec.needs_file_bonds, compounds=False, check_hydrogens=False, **reading
+    )
     intake, seen = Intake(settings), set()
     for entry in intake.entries(settings.open(structures)):
         if (key := (entry.molecule, entry.record.part)) not in seen:
@@ -121,4 +124,5 @@ def draw_graph(record: Record, spec: GraphSpec, path: Path) -> None:
     axes.axis("off")
     if len(edges):
         axes.legend(frameon=False, reverse=True)
-    figure.savefig(path, dpi=130)
+    with whole_file(path) as partial:
+        figure.savefig(partial, dpi=130)

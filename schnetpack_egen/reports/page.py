@@ -12,12 +12,14 @@ from rdkit import Chem, rdBase
 from rdkit.Chem import rdDetermineBonds
 from rdkit.Chem.Draw import rdMolDraw2D
 
+from schnetpack_egen.atomic import write_text
 from schnetpack_egen.data.chemistry import molecule_from_geometry
 from schnetpack_egen.reports.comparison import Comparison
 from schnetpack_egen.reports.plots import learning_curves, parity_plots
 
 PROTOCOL_NOTES = {
     "single": "Test molecules are unseen. A prediction sees one conformer, the most populated.",
+    "lowest": "Test molecules are unseen. Training and prediction see one conformer, the most populated.",
     "ensemble": "Test molecules are unseen. A prediction sees their conformers, but not the weights.",
     "boltzmann": "Test molecules are unseen. A prediction sees all conformers and their weights, "
     "which is more than published figures had.",
@@ -69,7 +71,7 @@ def write_page(comparison: Comparison, path: Path) -> None:
             {"name": name, "parity": _picture(parity_plots(test, comparison.units, colour)), "worst": worst}
         )
     header, *rows = comparison.cells()
-    errors = comparison.table()[[f"{target}_mae" for target in comparison.targets]][:-1]
+    errors = comparison.badness(comparison.table()[:-1])
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     page = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
         facts=comparison.facts,
@@ -94,4 +96,4 @@ def write_page(comparison: Comparison, path: Path) -> None:
         ),
         details=details,
     )
-    path.write_text(page, "utf-8")
+    write_text(path, page)

@@ -51,6 +51,8 @@ class TimeBudget(pl.Callback):
         self.started = time.monotonic()
         self._time_progress = self.spent / (USED_SHARE * self.seconds)
         self._last_step = max(trainer.estimated_stepping_batches, 1)
+        if self._time_progress >= 1:
+            trainer.should_stop = True  # a finished run that is started again
 
     def on_train_batch_start(self, trainer: pl.Trainer, task: Any, batch: Any, batch_idx: int) -> None:
         self.progress = max(self._time_progress, (trainer.global_step + 0.5) / self._last_step)
@@ -77,3 +79,7 @@ class TimeBudget(pl.Callback):
 
     def on_train_end(self, trainer: pl.Trainer, task: pl.LightningModule) -> None:
         self.spent, self.started = self.elapsed, None
+
+
+def clock_of(trainer: Any) -> TimeBudget:
+    return next(callback for callback in trainer.callbacks if isinstance(callback, TimeBudget))

@@ -1,89 +1,87 @@
-"""Fit a fresh model to its data before the first step: statistics, description and starting weights."""
+"""Fit a fresh model to its data before the first step: its card, its conditions and its heads' statistics."""
 
 import logging
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from schnetpack import properties
 
-from schnetpack_egen.assembly import enable_stress
-from schnetpack_egen.data.screening import symbols
-from schnetpack_egen.data.statistics import TargetStatistics, target_statistics
-from schnetpack_egen.errors import InputError
-from schnetpack_egen.inference.loading import load_run
+from schnetpack_egen.assembly import add_conditions
+from schnetpack_egen.data.statistics import observed_conditions, observed_target
+from schnetpack_egen.errors import InputError, symbols
 from schnetpack_egen.model import EGenModel
 from schnetpack_egen.nn.dense import DenseRepresentation
 from schnetpack_egen.nn.egennet import EGenNet
 from schnetpack_egen.nn.ops import sum_by
+from schnetpack_egen.schema.card import ModelCard
+from schnetpack_egen.tasks import tasks_for
 from schnetpack_egen.training.datamodule import EGenDataModule
 
 log = logging.getLogger(__name__)
 
 
-def calibrate(model: EGenModel, data: EGenDataModule) -> TargetStatistics:
+def calibrate(model: EGenModel, data: EGenDataModule, earlier: ModelCard | None = None) -> np.ndarray:
+    """Returns the size of a typical error of each target, in the order of the tasks.
+
+    Args:
+        earlier: the card of the model whose weights this one will take. What that one knows stays known.
+    """
     store, protocol, settings = data.store, data.protocol, data.settings
-    readout = model.output_modules[0]
-    if protocol.name != "paper" and store.n_parts != getattr(readout, "n_parts", 1):
-        raise InputError("this archive holds pairs of structures; train it with experiment=bde")
-    if isinstance(model.representation, DenseRepresentation):
-        model.representation.check(int(store["n_atoms"].max()), bool(store["pbc"].any()))
-    if (axes := getattr(readout, "axes", None)) is not None and store["pbc"].any():
-        raise InputError(f"{store.origin(int(store['pbc'].any(axis=1).argmax()))}: {axes.no_cells}")
-    train = data.split["train"]
-    statistics = target_statistics(protocol, train, model.description["extensive"], data.reference_energies())
-    scale = statistics.scale
-    if settings.force_keys:
-        structures = protocol.structures_of(train)
-        # Forces set the scale unless they all vanish, as in an equation of state.
-        scale = np.maximum(scale, np.sqrt(np.mean(store["forces"][store.atoms_of(structures)] ** 2)))
-        if not np.isnan(store["stress"][structures]).all():
-            enable_stress(model)
-    readout.scale.copy_(torch.from_numpy(scale))
-    model.postprocessors[-1].assign(torch.from_numpy(statistics.baseline))
-    model.describe(
-        elements=statistics.elements,
-        units=store.units | ({"energy_per_atom": "eV"} if settings.force_keys else {}),
+    _check_fit(model, data)
+    training = protocol.truth(data.split["train"])
+    targets = [observed_target(target, store, training) for target in model.card.targets]
+    labelled = {target.name: target.elements for target in (earlier.targets if earlier else ())}
+    elements = sorted({*np.unique(training.numbers).tolist(), *(earlier.elements if earlier else ())})
+    model.revise(
+        targets=[replace(t, elements=sorted({*t.elements, *labelled.get(t.name, ())})) for t in targets],
+        elements=elements,
         rdkit_features=data.rdkit_features,
-        strip_hydrogens=settings.strip_hydrogens,
+        check_hydrogens=settings.check_hydrogens or data.layout == 1,
         max_conformers=protocol.max_conformers,
-        n_conformers=settings.n_conformers,
-        conformer_seed=settings.conformer_seed,
-        id_key=settings.id_key,
-        weight_key=settings.weight_key,
         has_weights=not np.isnan(store["log_weight"]).all(),
         force_keys=vars(settings.force_keys) if settings.force_keys else None,
+        started_from=earlier and earlier.started_from,
+        **{name: getattr(settings, name) for name in ModelCard.READING},
     )
-    if unseen := sorted(set(np.unique(store["numbers"]).tolist()) - set(statistics.elements)):
-        log.warning("%s occurs only outside the training split; it is scored untrained.", symbols(unseen))
-    return statistics
+    structures = protocol.structures_of(data.split["train"])
+    add_conditions(
+        model, observed_conditions(store, structures, settings, earlier.conditions if earlier else ())
+    )
+    tasks, references = tasks_for(model.card.targets), data.reference_energies()
+    spread = np.concatenate([task.calibrate(model, training, references) for task in tasks])
+    model.describe(units={name: unit for task in tasks for name, unit in task.units().items()})
+    _warn_of_unseen(model.card, data)
+    return spread
 
 
-def start_from(model: EGenModel, run: Path) -> None:
-    """Take over a trained model's representation, and its readout if that predicts the same things."""
-    donor = load_run(run)
-    old, new = donor.description, model.description
-    ours, theirs = model.representation, donor.representation
-    shapes = [{name: value.shape for name, value in part.state_dict().items()} for part in (ours, theirs)]
-    if (
-        donor.signature != model.signature
-        or shapes[0] != shapes[1]
-        or not all(torch.allclose(a, b.to(a)) for a, b in zip(ours.buffers(), theirs.buffers(), strict=True))
-        or getattr(ours, "message_scale", None) != getattr(theirs, "message_scale", None)
-    ):
-        raise InputError(
-            f"{run} is a {old['representation']} of width {theirs.n_atom_basis} on the graph '{donor.graph_spec}'. "
-            "To start from it, use the model, graph and feature settings in its config.yaml"
-        )
-    ours.load_state_dict(theirs.state_dict())
-    readout, old_readout = model.output_modules[0], donor.output_modules[0]
-    same_targets = all(old.get(key) == new[key] for key in ("kind", "targets", "extensive", "units"))
-    if same_targets and repr(readout) == repr(old_readout):
-        readout.load_state_dict(old_readout.state_dict())
-        # Per-element references are fitted afresh, since a new level of theory shifts them.
-        model.postprocessors[-1].table[:, 0] = donor.postprocessors[-1].table[:, 0]
-    model.describe(elements=sorted({*old.get("elements", []), *new["elements"]}), started_from=run.name)
+def _check_fit(model: EGenModel, data: EGenDataModule) -> None:
+    store, periodic = data.store, data.store["pbc"].any(axis=1)
+    if data.protocol.splits_molecules and store.n_parts != model.n_parts:
+        raise InputError("this archive holds pairs of structures; train it with experiment=bde")
+    if isinstance(model.representation, DenseRepresentation):
+        model.representation.check(int(store["n_atoms"].max()), bool(periodic.any()))
+    for module in model.output_modules.modules():
+        if periodic.any() and hasattr(module, "no_cells"):
+            raise InputError(f"{store.origin(int(periodic.argmax()))}: {module.no_cells}")
+
+
+def _warn_of_unseen(card: ModelCard, data: EGenDataModule) -> None:
+    store = data.store
+    unseen = [symbols([number]) for number in np.setdiff1d(store["numbers"], card.elements)]
+    for condition in card.conditions:
+        if condition.is_electronic:
+            values = store[condition.name]
+        elif condition.categories:
+            values = store["inputs"][:, store.inputs.index(condition.name)]
+        else:
+            continue
+        unseen += [
+            f"{condition.name} {condition.text(value)}" for value in np.setdiff1d(values, condition.seen)
+        ]
+    if unseen:
+        log.warning("%s occurs only outside the training split; it is scored untrained.", ", ".join(unseen))
 
 
 def warn_if_vectors_vanish(model: EGenModel, data: EGenDataModule) -> None:
@@ -91,13 +89,13 @@ def warn_if_vectors_vanish(model: EGenModel, data: EGenDataModule) -> None:
     if not isinstance(model.representation, EGenNet) or not data.store["pbc"].any():
         return  # a finite molecule always has atoms off centre
     samples = data.protocol.evaluation(data.split["train"])
-    pieces = data.batches.split_up(samples, data.eval_atoms)
+    pieces = data.batches.split_up(samples, data.loading.eval_atoms)
     for piece in pieces[:: len(pieces) // 10 + 1]:
         batch: dict[str, Any] = {
             key: value.to(model.seen_elements.device) for key, value in data.batches[piece].items()
         }
         with torch.no_grad():
-            vectors = model.representation(model.input_modules[-1](batch))["vector_representation"]
+            vectors = model.representation(model.prepare_inputs(batch))["vector_representation"]
         owner, sizes = batch[properties.idx_m], batch[properties.n_atoms]
         lengths = sum_by(vectors.abs().mean((1, 2)), owner, len(sizes)) / sizes
         has_edges = torch.bincount(owner[batch[properties.idx_i]], minlength=len(sizes)) > 0

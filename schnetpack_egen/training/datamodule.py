@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ import pytorch_lightning as pl
 from torch.utils.data import DataLoader
 
 import schnetpack_egen
-from schnetpack_egen.assembly import target_names
 from schnetpack_egen.cache_folder import build_once, digest
 from schnetpack_egen.data.batches import Batches, TrainingSampler
 from schnetpack_egen.data.download import fetch_archive
@@ -25,15 +24,68 @@ from schnetpack_egen.data.statistics import reference_energies
 from schnetpack_egen.data.store import LAYOUT, Store, write_store
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.graphs.spec import GraphSpec
+from schnetpack_egen.schema.targets import target_names
+from schnetpack_egen.tasks import declare, label_forms
 from schnetpack_egen.training.brief_errors import brief_errors
 
 log = logging.getLogger(__name__)
 
 DEMO_ARCHIVE = Path(schnetpack_egen.__file__).with_name("demo") / "phosphines.zip"
+# Settings that `DataSettings` takes as they are
+READING: tuple[str, ...] = (
+    "id_key",
+    "label_id_key",
+    "weight_key",
+    "smiles_key",
+    "charge_key",
+    "multiplicity_key",
+    "atom_key",
+)
+READING += (
+    "first_atom",
+    "group_by_name",
+    "strip_hydrogens",
+    "check_hydrogens",
+    "n_conformers",
+    "conformer_seed",
+    "skip_bad",
+)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    protocol: str = "single"
+    max_conformers: int = 20
+    train_conformers: int = 6
+
+
+@dataclass(frozen=True)
+class Loading:
+    batch_size: int = 16
+    eval_atoms: int = 1500
+    min_epoch_samples: int = 2000
+    max_epoch_samples: int = 50_000
+    num_workers: int = 0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.batch_size < 1:
+            raise InputError(f"data.batch_size must be at least 1, got {self.batch_size}")
+
+
+def _take(settings: dict[str, Any], names: Any) -> dict[str, Any]:
+    """Remove the named settings, or those that a dataclass has fields for, and return them."""
+    names = names if isinstance(names, tuple) else [field.name for field in fields(names)]
+    return {name: settings.pop(name) for name in names if name in settings}
 
 
 class EGenDataModule(pl.LightningDataModule):
-    """Prepares, splits and serves a data set. The arguments are described in docs/configuration.md."""
+    """Prepares, splits and serves a data set. The arguments are described in docs/configuration.md.
+
+    Args:
+        layout: 1 for a run of format 1, which goes on with the prepared data that it began with.
+        settings: the fields of `Sampling`, `Loading`, `SplitSettings` and `ForceKeys`, and those in `READING`.
+    """
 
     def __init__(
         self,
@@ -46,79 +98,62 @@ class EGenDataModule(pl.LightningDataModule):
         url: str | None = None,
         labels: str | None = None,
         test_source: str | None = None,
-        protocol: str = "single",
-        max_conformers: int = 20,
-        train_conformers: int = 6,
-        split: str = "molecule",
-        split_seed: int = 0,
-        split_key: str = "split",
-        val_fraction: float = 0.1,
-        test_fraction: float = 0.2,
-        id_key: str | None = None,
-        label_id_key: str | None = None,
-        weight_key: str | None = None,
-        units: Mapping[str, str] | None = None,
-        rdkit_features: bool = False,
-        strip_hydrogens: bool = False,
-        n_conformers: int = 1,
-        conformer_seed: int = 0,
-        skip_bad: bool = False,
-        forces: bool = False,
-        reference_energies: Mapping[str, float] | str | None = None,
-        batch_size: int = 16,
-        eval_atoms: int = 1500,
-        min_epoch_samples: int = 2000,
-        max_epoch_samples: int = 50_000,
-        num_workers: int = 0,
-        seed: int = 0,
-        train_sampler_cls: None = None,
-        **force_keys: str | None,
+        *,
+        layout: int = LAYOUT,
+        **settings: Any,
     ) -> None:
         super().__init__()
-        if train_sampler_cls is not None:
+        if settings.pop("train_sampler_cls", None) is not None:
             raise InputError(
                 "data.train_sampler_cls is not supported here: data.protocol decides the sampling"
             )
-        if force_keys and not forces:
-            raise InputError(f"unknown setting data.{next(iter(force_keys))}")
-        if batch_size < 1:
-            raise InputError(f"data.batch_size must be at least 1, got {batch_size}")
         self.work_dir = Path(work_dir)
         self.data_dir = self.work_dir / Path(data_dir).expanduser()
         self.source, self.labels, self.test_source = (
             self.locate(path) for path in (source, labels, test_source)
         )
-        self.dataset, self.url, self.references = dataset, url, reference_energies
-        self.spec = GraphSpec(**graph)
-        self.settings = DataSettings(
-            targets=tuple(target_names(targets)),
-            force_keys=ForceKeys(**force_keys) if forces else None,  # type: ignore[arg-type]
-            dataset="kraken" if dataset == "demo" else dataset,
-            group_by_name=not forces,
-            id_key=id_key,
-            label_id_key=label_id_key,
-            weight_key=weight_key,
-            split_key=split_key if split == "column" else None,
-            scaffolds=split == "scaffold",
-            chemistry=rdkit_features or self.spec.needs_file_bonds,
-            strip_hydrogens=strip_hydrogens,
-            n_conformers=n_conformers,
-            conformer_seed=conformer_seed,
-            skip_bad=skip_bad,
-            units={str(name): str(unit) for name, unit in (units or {}).items()},
+        self.dataset, self.url, self.layout, self.spec = dataset, url, layout, GraphSpec(**graph)
+        self.references = settings.pop("reference_energies", None)
+        self.rdkit_features = settings.pop("rdkit_features", False)
+        self.sampling, self.loading = (group(**_take(settings, group)) for group in (Sampling, Loading))
+        self.split_settings = SplitSettings(
+            settings.pop("split", "molecule"),
+            settings.pop("split_seed", 0),
+            train_on_every_element=dataset is None,
+            **_take(settings, ("val_fraction", "test_fraction", "group_by", "folds", "fold")),
         )
-        if unknown := set(self.settings.units) - set(self.settings.targets):
+        self.settings = self._reading(targets, settings)
+        if settings:
+            raise InputError(f"unknown setting data.{next(iter(settings))}")
+
+    def _reading(self, targets: str | Sequence[str], settings: dict[str, Any]) -> DataSettings:
+        declared, split = declare(targets, settings.pop("kinds", None)), self.split_settings
+        forms, split_key, forces = (
+            label_forms(declared),
+            settings.pop("split_key", "split"),
+            settings.pop("forces", False),
+        )
+        units = {str(name): str(unit) for name, unit in (settings.pop("units", None) or {}).items()}
+        if unknown := set(units) - {target.name for target in declared}:
             raise InputError(f"data.units names {min(unknown)!r}, which is not a target")
-        self.rdkit_features = rdkit_features
-        self.split_settings = SplitSettings(split, split_seed, val_fraction, test_fraction, dataset is None)
-        self.protocol_arguments = protocol, max_conformers, train_conformers
-        self.batch_size, self.eval_atoms, self.num_workers, self.seed = (
-            batch_size,
-            eval_atoms,
-            num_workers,
-            seed,
+        return DataSettings(
+            targets=tuple(target.name for target in declared),
+            forms=forms,
+            per_atom="per_atom" in forms.values(),
+            inputs=tuple(target_names(settings.pop("inputs", ()))),
+            units=units,
+            force_keys=ForceKeys(**_take(settings, ForceKeys)) if forces else None,
+            dataset="kraken" if self.dataset == "demo" else self.dataset,
+            split_key=split_key if split.strategy == "column" and not split.folds else None,
+            fold_key=split_key if split.folds else None,
+            scaffolds=split.strategy == "scaffold",
+            chemistry=self.rdkit_features or self.spec.needs_file_bonds,
+            **{"group_by_name": not forces} | _take(settings, READING),
         )
-        self.epoch_samples = min(min_epoch_samples, max_epoch_samples), max_epoch_samples
+
+    @property
+    def batch_size(self) -> int:
+        return self.loading.batch_size
 
     def locate(self, path: str | None) -> Path | None:
         """Paths are meant from where the command was typed, and Hydra has left that folder."""
@@ -148,15 +183,18 @@ class EGenDataModule(pl.LightningDataModule):
             test = None if self.test_source is None else self.settings.open(self.test_source, self.labels)
             write_store(folder, Intake(self.settings), main, test, with_database=True)
 
-        key = digest(LAYOUT, self._contents, asdict(self.settings))
+        reading = self.settings.of_layout_1() if self.layout == 1 else asdict(self.settings)
+        key = digest(self.layout, self._contents, reading)
         store = Store(build_once(self.data_dir / f"{source.name.partition('.')[0]}-{key}", prepare))
         if store.skipped:
             log.warning("Skipped %d bad records:\n%s", len(store.skipped), "\n".join(store.skipped))
+        for note in store.notes:
+            log.warning("%s", note)
         return store
 
     @cached_property
     def protocol(self) -> Protocol:
-        return Protocol(self.store, *self.protocol_arguments)
+        return Protocol(self.store, *asdict(self.sampling).values())
 
     @cached_property
     def batches(self) -> Batches:
@@ -173,6 +211,16 @@ class EGenDataModule(pl.LightningDataModule):
             return reference_energies(path, replace(self.settings, split_key=None, scaffolds=False))
         return None if self.references is None else reference_energies(self.references, self.settings)
 
+    def files(self) -> dict[str, str]:
+        """A hash of each file or folder that the data comes from, by its path."""
+        paths = self.source_path, self.labels, self.test_source
+        hashes = {
+            str(path): digest(content) for path, content in zip(paths, self._contents, strict=True) if path
+        }
+        if isinstance(self.references, str):
+            hashes[str(self.locate(self.references))] = digest(content_key(self.locate(self.references)))
+        return hashes
+
     def identity(self) -> dict[str, str]:
         """Hashes that tell runs apart. `source` covers files and labels, `data` also how they were read."""
         members = {
@@ -188,15 +236,16 @@ class EGenDataModule(pl.LightningDataModule):
 
     @brief_errors()
     def prepare_data(self) -> None:
-        log.info("%d structures in %s", len(self.batches.store), self.store.folder / "structures.db")
+        _ = self.batches  # on one rank, before the others ask
 
     @brief_errors()
     def setup(self, stage: str) -> None:
         sizes = ", ".join(f"{len(items)} {subset}" for subset, items in self.split.items())
         if stage == "fit":
+            log.info("%d structures in %s", len(self.store), self.store.folder / "structures.db")
             log.info("Protocol %s on the graph '%s': %s.", self.protocol.name, self.spec, sizes)
             self.batches.read_ahead()
-        if self.protocol.name == "paper":
+        if not self.protocol.splits_molecules:
             log.warning(
                 "The paper protocol splits conformers, so its test molecules are also in training. "
                 "Its errors say nothing about unseen molecules."
@@ -204,11 +253,17 @@ class EGenDataModule(pl.LightningDataModule):
 
     def train_dataloader(self) -> DataLoader:
         rank, n_ranks = self._ranks()
-        items, name = self.split["train"], self.protocol.name
-        one_pass = len(items) if name == "ensemble" else len(self.protocol.structures_of(items))
-        n_batches = math.ceil(np.clip(one_pass, *self.epoch_samples) / (self.batch_size * n_ranks))
+        items, loading, trainer = self.split["train"], self.loading, self.trainer
+        length = min(
+            max(self.protocol.epoch_length(items), loading.min_epoch_samples), loading.max_epoch_samples
+        )
+        n_batches = math.ceil(length / (loading.batch_size * n_ranks))
+        # Not by epoch: a run can stop inside one, and workers fetch before Lightning has set its number.
+        done = None if trainer is None else lambda: trainer.fit_loop.epoch_loop.batch_progress.total.completed
         return self._loader(
-            TrainingSampler(self.protocol, items, self.batch_size, n_batches, self.seed, rank, n_ranks)
+            TrainingSampler(
+                self.protocol, items, loading.batch_size, n_batches, loading.seed, rank, n_ranks, done
+            )
         )
 
     def val_dataloader(self) -> DataLoader:
@@ -219,7 +274,7 @@ class EGenDataModule(pl.LightningDataModule):
 
     def _evaluation_loader(self, subset: str) -> DataLoader:
         rank, n_ranks = self._ranks()
-        pieces = self.batches.split_up(self.protocol.evaluation(self.split[subset]), self.eval_atoms)
+        pieces = self.batches.split_up(self.protocol.evaluation(self.split[subset]), self.loading.eval_atoms)
         # Every rank needs as many batches as the others; the padding counts for nothing.
         pieces += [replace(pieces[0], weights=0 * pieces[0].weights) for _ in range(-len(pieces) % n_ranks)]
         return self._loader(pieces[rank::n_ranks])
@@ -234,7 +289,7 @@ class EGenDataModule(pl.LightningDataModule):
             batch_size=None,
             sampler=sampler,
             collate_fn=dict,
-            num_workers=self.num_workers,
-            persistent_workers=self.num_workers > 0,
+            num_workers=self.loading.num_workers,
+            persistent_workers=self.loading.num_workers > 0,
             pin_memory=on_gpu,
         )

@@ -1,57 +1,56 @@
-"""Training losses. Each also turns validation scores into the number that picks the best epoch."""
+"""The training loss over all of a model's tasks, and the validation loss that picks the best epoch."""
+
+from collections.abc import Mapping, Sequence
 
 import torch
-from schnetpack import properties
 from torch import Tensor, nn
 
-from schnetpack_egen import keys
+from schnetpack_egen.schema.targets import Target
 from schnetpack_egen.scoring import Scores
+from schnetpack_egen.tasks import declare, tasks_for
 
 
-def _masked_error(predicted: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Absolute errors, zero where the label is blank, and the number of labels."""
-    known = ~labels.isnan()
-    return (predicted - labels.nan_to_num()).abs() * known, known.sum().clamp(min=1)
+class Objective(nn.Module):
+    """The mean of the tasks' losses, with every target counting alike.
 
-
-class PropertyLoss(nn.Module):
-    """The mean absolute error, with each target in units of its spread in the training split."""
+    Args:
+        weights: of the terms within a task's loss, by name.
+    """
 
     spread: Tensor
 
-    def __init__(self, targets: list[str]) -> None:
+    def __init__(self, targets: Sequence[Target], weights: Mapping[str, float]) -> None:
         super().__init__()
-        self.targets = targets
-        self.register_buffer("spread", torch.ones(len(targets), dtype=torch.float64))
+        self.tasks, self.weights = tasks_for(targets), dict(weights)
+        # In the order of the tasks. Not saved, since it follows from the data.
+        self.register_buffer("spread", torch.ones(len(targets), dtype=torch.float64), persistent=False)
+
+    def spreads(self) -> Sequence[Tensor]:
+        return self.spread.split([len(task.names) for task in self.tasks])
 
     def forward(self, batch: dict[str, Tensor], outputs: dict[str, Tensor]) -> Tensor:
-        errors, count = _masked_error(
-            torch.stack([outputs[name] for name in self.targets], 1), batch[keys.labels]
+        first, *others = (
+            task.loss(batch, outputs, spread, self.weights) * (len(task.names) / len(self.spread))
+            for task, spread in zip(self.tasks, self.spreads(), strict=True)
         )
-        return (errors / self.spread).sum() / count
+        return sum(others, first)
 
     def of_scores(self, scores: Scores) -> float:
-        spreads = dict(zip(self.targets, self.spread.tolist(), strict=True))
-        return sum(score["mae"] / spreads[name] for name, score in scores.items()) / len(scores)
+        losses = [
+            loss
+            for task, spread in zip(self.tasks, self.spreads(), strict=True)
+            for loss in task.validation_losses(scores, spread.tolist(), self.weights)
+        ]
+        return sum(losses) / len(losses)
 
 
-class ForceLoss(nn.Module):
-    """Mean length of the force errors, plus weighted mean absolute errors of energy per atom and stress."""
+class PropertyLoss(Objective):
+    """For targets that are one number each. Format 1's `best_model.task` names this class and the next."""
 
+    def __init__(self, targets: list[str]) -> None:
+        super().__init__(declare(targets), {})
+
+
+class ForceLoss(Objective):
     def __init__(self, energy_weight: float, stress_weight: float) -> None:
-        super().__init__()
-        self.energy_weight, self.stress_weight = energy_weight, stress_weight
-
-    def forward(self, batch: dict[str, Tensor], outputs: dict[str, Tensor]) -> Tensor:
-        loss = ((outputs["forces"] - batch[keys.force_labels]).square().sum(1) + 1e-8).sqrt().mean()
-        per_atom = (outputs["energy"] - batch[keys.labels][:, 0]) / batch[properties.n_atoms]
-        loss = loss + self.energy_weight * per_atom.abs().mean()
-        if "stress" in outputs:
-            errors, count = _masked_error(outputs["stress"], batch[keys.stress_labels])
-            loss = loss + self.stress_weight * errors.sum() / count
-        return loss
-
-    def of_scores(self, scores: Scores) -> float:
-        stress = self.stress_weight * scores["stress"]["mae"] if "stress" in scores else 0.0
-        # A vector's mean length is twice its components' mean size. An RMSE would let one frame pick the epoch.
-        return 2 * scores["forces"]["mae"] + self.energy_weight * scores["energy_per_atom"]["mae"] + stress
+        super().__init__([Target("energy", "energy")], {"energy": energy_weight, "stress": stress_weight})

@@ -60,6 +60,10 @@ class Soap(torch.optim.AdamW):
 
     def _step_matrices(self, group: dict[str, Any]) -> None:
         weights, (beta1, beta2) = group["params"], group["betas"]
+        # As in AdamW, a weight without a gradient is frozen, or its batch was skipped.
+        moving = [place for place, weight in enumerate(weights) if weight.grad is not None]
+        if not moving:
+            return
         gradient = torch.stack([torch.zeros_like(w) if w.grad is None else w.grad for w in weights])
         state = self.state[weights[0]]
         if not state:
@@ -82,9 +86,10 @@ class Soap(torch.optim.AdamW):
         ratio = left.mT @ state["mean"] @ right / (state["square"].sqrt() + 1e-8)
         ratio *= (1 - beta2 ** (step - 1)) ** 0.5 / (1 - beta1**step)
         # A new basis can turn the mean into a direction whose recorded square is nearly zero.
-        update = left @ ratio.clamp_(-1, 1) @ right.mT
+        update = (left @ ratio.clamp_(-1, 1) @ right.mT).unbind()
+        weights, update = [weights[place] for place in moving], [update[place] for place in moving]
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-        torch._foreach_add_(weights, update.unbind(), alpha=-group["lr"])
+        torch._foreach_add_(weights, update, alpha=-group["lr"])
 
 
 def _refresh_basis(state: dict[str, Tensor], side: str, axis: int) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from schnetpack_egen.backends.choice import forward_function
+from schnetpack_egen.backends.tracing import Batch, Traced
 from schnetpack_egen.model import EGenModel
-from schnetpack_egen.speed.switch import forward_function
-from schnetpack_egen.speed.tracing import Batch, Traced
 
 
 class _KnownGradients(torch.autograd.Function):
@@ -38,9 +38,7 @@ class TracedStep:
             weights = [weight for weight in model.parameters() if weight.requires_grad]
             return [value, *torch.autograd.grad(value, weights, materialize_grads=True)]
 
-        fixed = ("samples", "ensembles") + (
-            () if model.description["protocol"] == "ensemble" else ("structures",)
-        )
+        fixed = ("samples", "ensembles") + (() if model.card.protocol == "ensemble" else ("structures",))
         self.traced = Traced(nn.ModuleList([model, loss]), loss_and_gradients, fixed)
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
 

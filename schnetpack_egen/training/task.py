@@ -1,25 +1,36 @@
 """The host's task, with masked labels, protocol-aware scores and the tuned path."""
 
+import logging
 import math
 from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
 from schnetpack import AtomisticTask
 from torch import Tensor
 
+from schnetpack_egen.atomic import whole_file
+from schnetpack_egen.backends.choice import check_setting, choose, forward_function
 from schnetpack_egen.cache_folder import digest
 from schnetpack_egen.errors import InputError
+from schnetpack_egen.loading import load_run
 from schnetpack_egen.model import EGenModel
-from schnetpack_egen.scoring import Scores, Tally
-from schnetpack_egen.speed.switch import check_setting, forward_function, uses_kernels
+from schnetpack_egen.schema.targets import Truth
+from schnetpack_egen.scoring import Outputs, Scores, Tally
+from schnetpack_egen.tasks import all_scores, output_axes
 from schnetpack_egen.training.brief_errors import brief_errors
-from schnetpack_egen.training.calibration import calibrate, start_from, warn_if_vectors_vanish
+from schnetpack_egen.training.calibration import calibrate, warn_if_vectors_vanish
 from schnetpack_egen.training.datamodule import EGenDataModule
-from schnetpack_egen.training.losses import ForceLoss, PropertyLoss
+from schnetpack_egen.training.losses import Objective
 from schnetpack_egen.training.optimizer import Soap
 from schnetpack_egen.training.step import TracedStep, plain_step
+from schnetpack_egen.training.transfer import start_from
 
+log = logging.getLogger(__name__)
+
+MAX_SKIPPED_IN_A_ROW = 20
 # Tracing takes a minute or two, so `auto` leaves shorter runs alone.
 MINUTES_WORTH_TRACING = 5
 
@@ -32,6 +43,7 @@ class EGenTask(AtomisticTask):
         minutes: the run's time budget, which tells `auto` whether compiling pays.
         init_from: a run or model whose weights this one starts from.
         energy_weight, stress_weight: of a force field's loss, beside 1 for the forces.
+        resumed_from: the checkpoint that the host is about to load, if any.
     """
 
     optimizer_cls: Any
@@ -45,14 +57,15 @@ class EGenTask(AtomisticTask):
         init_from: str | None = None,
         energy_weight: float = 1.0,
         stress_weight: float = 1.0,
+        resumed_from: str | None = None,
         **host_arguments: Any,
     ) -> None:
         super().__init__(model, outputs, **host_arguments)
         check_setting(compile)
         self.compile_setting, self.minutes, self.init_from = compile, minutes, init_from
-        self.targets: list[str] = model.description["targets"]
-        is_property = model.description["kind"] == "property"
-        self.loss = PropertyLoss(self.targets) if is_property else ForceLoss(energy_weight, stress_weight)
+        self.resumed_from, self.targets = resumed_from, model.card.names
+        self.loss = Objective(model.card.targets, {"energy": energy_weight, "stress": stress_weight})
+        self.n_skipped = self._skipped_in_a_row = 0
         self.identity: dict[str, str] = {}
         self.scores: dict[str, Scores] = {}
         self.path = "eager"
@@ -66,12 +79,18 @@ class EGenTask(AtomisticTask):
     def setup(self, stage: str | None = None) -> None:
         if stage != "fit":
             return
-        self.statistics = calibrate(self.model, self.data)
-        if isinstance(self.loss, PropertyLoss):
-            spread = torch.from_numpy(self.statistics.spread)
-            self.loss.spread.copy_(torch.where(spread > 0, spread, 1.0))
-        if start := self.data.locate(self.init_from):
-            start_from(self.model, start)
+        # A checkpoint holds its model, which knows all that a donor gave it.
+        start, donor = self.data.locate(self.init_from), None
+        if self.resumed_from:
+            checkpoint = torch.load(self.resumed_from, map_location="cpu", weights_only=False)
+            donor = checkpoint["hyper_parameters"]["model"]
+        elif start:
+            donor = load_run(start)
+        spread = torch.from_numpy(calibrate(self.model, self.data, donor and donor.card))
+        self.loss = Objective(self.model.card.targets, self.loss.weights)
+        self.loss.spread.copy_(torch.where(spread > 0, spread, 1.0))
+        if start and donor and not self.resumed_from:
+            start_from(self.model, donor, Path(start).name, self.data)
         network = self.model.representation
         constants = [buffer.tolist() for buffer in network.buffers()], getattr(network, "message_scale", None)
         shapes = {name: tuple(value.shape) for name, value in self.model.state_dict().items()}
@@ -86,13 +105,24 @@ class EGenTask(AtomisticTask):
 
     @brief_errors()
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if changed := [
-            name for name, value in self.identity.items() if checkpoint["identity"][name] != value
-        ]:
+        checkpoint["state_dict"].pop("loss.spread", None)  # format 1 stored it
+        changed = [name for name, value in self.identity.items() if checkpoint["identity"][name] != value]
+        stored = checkpoint["hyper_parameters"]
+        if changed := changed + ["optimizer"] * (stored["optimizer_cls"] is not self.optimizer_cls):
             raise InputError(
                 f"this run cannot be resumed, because its {' and '.join(changed)} changed. "
                 "Choose a new run.id; globals.init_from=RUN starts it from the old weights"
             )
+        # The optimiser's state holds its settings too, and would undo a change on the command line.
+        for key, value in self.optimizer_kwargs.items():
+            if value != stored["optimizer_args"].get(key):
+                for group in checkpoint["optimizer_states"][0]["param_groups"]:
+                    group[key] = value
+
+    def save_model(self, path: str, do_postprocessing: bool | None = None) -> None:
+        if self.global_rank == 0:
+            with whole_file(path) as partial:
+                super().save_model(str(partial), do_postprocessing)
 
     def configure_optimizers(self) -> Any:
         optimizer_cls: Any = self.optimizer_cls
@@ -106,14 +136,10 @@ class EGenTask(AtomisticTask):
 
     def on_fit_start(self) -> None:
         warn_if_vectors_vanish(self.model, self.data)
-        setting = self.compile_setting
-        worth_tracing = setting is True or (
-            setting == "auto" and (self.minutes or math.inf) >= MINUTES_WORTH_TRACING
-        )
-        if uses_kernels(self.model, setting):
-            self.path = "kernels"
-        elif worth_tracing and getattr(self.model.representation, "traceable", True):
-            self.path = "traced"
+        setting, pays = self.compile_setting, (self.minutes or math.inf) >= MINUTES_WORTH_TRACING
+        with self.trainer.precision_plugin.forward_context():
+            self.path = choose(self.model, setting, pays)
+        setting = setting if self.path == "kernels" else False
         self._step = (
             TracedStep(self.model, self.loss)
             if self.path == "traced"
@@ -130,7 +156,32 @@ class EGenTask(AtomisticTask):
         loss = self._step(batch)
         if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:
             self.log("train_loss", loss, batch_size=1)
-        return loss
+        return loss * (1 + 0 * loss.detach())  # so that an infinite loss shows in the gradients of every rank
+
+    @brief_errors()
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        """Also the place to drop a batch whose gradients are not finite, before they reach any weight."""
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        norm = torch.nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None], foreach=True)
+        if norm.isfinite():
+            self._skipped_in_a_row = 0
+            if gradient_clip_algorithm == "value":
+                super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
+            elif gradient_clip_val and norm > gradient_clip_val:
+                torch.nn.utils.clip_grads_with_norm_(weights, gradient_clip_val, norm, foreach=True)
+            return
+        optimizer.zero_grad()
+        self.n_skipped, self._skipped_in_a_row = self.n_skipped + 1, self._skipped_in_a_row + 1
+        log.warning(
+            "The loss or its gradient is not finite at step %d, so that batch is skipped.", self.global_step
+        )
+        if self._skipped_in_a_row == MAX_SKIPPED_IN_A_ROW:
+            raise InputError(
+                f"training diverged: {MAX_SKIPPED_IN_A_ROW} batches in a row were not finite. The last checkpoint "
+                "is sound; resume it with a lower globals.lr"
+            )
 
     def on_validation_epoch_start(self) -> None:
         self._start_scoring("val")
@@ -139,34 +190,41 @@ class EGenTask(AtomisticTask):
         self._start_scoring("test")
 
     def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
-        with torch.set_grad_enabled(self.grad_enabled):
+        with torch.set_grad_enabled(self.grad_enabled), torch.autocast(self.device.type, enabled=False):
             self._tally.add(batch, forward_function(self.model, self.compile_setting)(batch))
 
     test_step = validation_step
 
     @brief_errors()
     def on_validation_epoch_end(self) -> None:
-        loss = self.loss.of_scores(self._finish_scoring("val"))
-        if not math.isfinite(loss):
-            raise InputError("training diverged: the validation error is not finite. Try a lower globals.lr")
-        self.log("val_loss", loss, prog_bar=True, sync_dist=True)
+        try:
+            self._finish_scoring("val")
+        except InputError as error:
+            raise InputError(f"training diverged: {error}. Try a lower globals.lr") from error
+        scores = self.scores["val"]
+        logged = [(name, metric) for name in scores for metric in ("mae", "auc") if metric in scores[name]]
+        self.log_dict(
+            {f"val_{name}_{metric}": scores[name][metric] for name, metric in logged}, sync_dist=True
+        )
+        self.log("val_loss", self.loss.of_scores(scores), prog_bar=True, sync_dist=True)
 
+    @brief_errors()
     def on_test_epoch_end(self) -> None:
-        self._finish_scoring("test")
-        self.test_predictions = self._tally.predictions.cpu().numpy()
+        self.test_outputs = self._finish_scoring("test")
+
+    @cached_property
+    def truths(self) -> dict[str, Truth]:
+        return {subset: self.data.protocol.truth(self.data.split[subset]) for subset in ("val", "test")}
 
     def _start_scoring(self, subset: str) -> None:
-        self._tally = Tally(len(self.data.split[subset]), self.targets, self.device)
+        self._tally = Tally(output_axes(self.loss.tasks), self.truths[subset].sizes, self.device)
         # Scores are always those of full precision, which is what predictions use.
         self._training_precision = torch.get_float32_matmul_precision()
         torch.set_float32_matmul_precision("highest")
 
-    def _finish_scoring(self, subset: str) -> Scores:
+    def _finish_scoring(self, subset: str) -> Outputs:
         torch.set_float32_matmul_precision(self._training_precision)
         self._tally.merge(lambda part: self.trainer.strategy.reduce(part, reduce_op="sum"))
-        scores = self.scores[subset] = self._tally.scores(
-            self.data.protocol.item_labels[self.data.split[subset]]
-        )
-        if subset == "val":
-            self.log_dict({f"val_{name}_mae": score["mae"] for name, score in scores.items()}, sync_dist=True)
-        return scores
+        outputs = self._tally.outputs(self.data.protocol.item_ids(self.data.split[subset]))
+        self.scores[subset] = all_scores(self.loss.tasks, outputs, self.truths[subset])
+        return outputs

@@ -2,13 +2,16 @@ import functools
 import http.server
 import os
 import pickle
+import socket
 import threading
+import zipfile
 
 import numpy as np
 import pytest
 from support import archive, bde_archive, drugs_archive, kraken_archive, prepare
 
 from schnetpack_egen import InputError
+from schnetpack_egen.data import download
 from schnetpack_egen.data.columns import read_columns
 from schnetpack_egen.data.download import fetch_archive
 from schnetpack_egen.data.graph_cache import graph_folder
@@ -78,6 +81,24 @@ def test_download_from_a_local_stand_in(tmp_path, caplog, monkeypatch):
         finally:
             server.shutdown()
     assert "differs from the reported checksum" in caplog.text
+
+
+def test_a_silent_server_ends_the_download(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(download, "TIMEOUT", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(InputError, match="timed out"):
+        fetch_archive("kraken", tmp_path, f"http://127.0.0.1:{server.getsockname()[1]}/k.zip")
+
+
+@pytest.mark.parametrize(
+    "header", ["Name\tBinding Energy (kcal/mol)", " Name     BindingEnergy( kcal / mol )"]
+)
+def test_bdes_header_with_any_spacing(tmp_path, header):
+    with zipfile.ZipFile(bde_archive(tmp_path / "b.zip")) as original:
+        members = {name: original.read(name).decode() for name in original.namelist()}
+    members["BDE.txt"] = header + "\r\n" + members["BDE.txt"].partition("\n")[2]
+    store = prepare(tmp_path, archive(tmp_path / "spaced.zip", members), targets=("binding_energy",))
+    assert store.molecule_labels[:, 0].tolist() == list(range(20))
 
 
 def test_real_kraken(tmp_path, real_data):

@@ -10,16 +10,29 @@ import torch
 from ase import units
 from schnetpack.data import ASEAtomsData
 from schnetpack.interfaces import AtomsConverter
-from support import atoms_of, copper_cells, kraken_archive, labelled_sdf, prepare, sdf_record, write
+from support import (
+    BONDS,
+    SMILES,
+    atoms_of,
+    copper_cells,
+    kraken_archive,
+    labelled_sdf,
+    network,
+    prepare,
+    sdf_record,
+    size_of,
+    write,
+)
 
 from schnetpack_egen import GraphNeighborList, InputError
+from schnetpack_egen.assembly import property_model
 from schnetpack_egen.cache_folder import build_once
 from schnetpack_egen.data.batches import Batches, TrainingSampler
 from schnetpack_egen.data.protocols import PROTOCOLS, Protocol
 from schnetpack_egen.data.settings import ForceKeys
 from schnetpack_egen.data.splits import SplitSettings, make_split
-from schnetpack_egen.data.statistics import target_statistics
 from schnetpack_egen.graphs.spec import GraphSpec
+from schnetpack_egen.tasks import tasks_for
 
 
 @pytest.fixture(scope="module")
@@ -142,11 +155,18 @@ def test_a_split_from_a_column(tmp_path):
 
 def test_statistics_come_from_the_training_split_alone(tmp_path):
     store = prepare(tmp_path, labelled_sdf(tmp_path / "m.sdf"), targets=("size", "polar"))
-    statistics = target_statistics(Protocol(store), np.arange(7), ["size"])
-    np.testing.assert_allclose(statistics.baseline[[1, 6, 7, 8, 9], 0], 1)
-    assert (statistics.baseline[0, 1], statistics.scale[1]) == pytest.approx(
-        (5 / 7, np.std([0, 1, 1, 1, 1, 0, 1]))
+    model = property_model(network("egennet"), BONDS, ["size", "polar"], ["size"])
+    (task,) = tasks_for(model.card.targets)
+    task.calibrate(model, Protocol(store).truth(np.arange(7)), None)
+    baseline, scale = model.postprocessors[-1].values(), model.output_modules[0].scale
+    fitted = [float(baseline[atoms_of(smiles).numbers, 0].sum()) for smiles in SMILES[:7]]
+    counts = [np.bincount(atoms_of(smiles).numbers, minlength=10) for smiles in SMILES[:7]]
+    shares, per_atom = (
+        counts / np.sum(counts, 1, keepdims=True),
+        list(map(size_of, SMILES[:7])) / np.sum(counts, 1),
     )
+    np.testing.assert_allclose(fitted, counts @ np.linalg.lstsq(shares, per_atom)[0])
+    assert (baseline[0, 1], scale[1]) == pytest.approx((5 / 7, np.std([0, 1, 1, 1, 1, 0, 1])))
 
 
 def test_force_labels_are_converted_to_ev_and_angstrom(tmp_path):

@@ -5,7 +5,6 @@ import ase.io
 import numpy as np
 import pytest
 from rdkit import Chem
-from rdkit.Chem import rdDepictor
 from schnetpack.data import ASEAtomsData
 from support import atoms_of, mol, prepare, sdf_record, write
 
@@ -110,12 +109,6 @@ def test_a_four_valent_nitrogen_keeps_its_geometry_and_shifts_no_label(tmp_path,
     )
 
 
-def drawing(smiles, hydrogens, header):
-    flat = Chem.AddHs(Chem.MolFromSmiles(smiles)) if hydrogens else Chem.MolFromSmiles(smiles)
-    rdDepictor.Compute2DCoords(flat)
-    return sdf_record(flat, "flat", {"gap": 1}).replace("2D", header)
-
-
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
@@ -128,10 +121,6 @@ def drawing(smiles, hydrogens, header):
         ("m.sdf", SDF.replace("1.10\n", "1.1\n"), "record 3.*duplicate id: .*record 2"),
         ("m.sdf", SDF.replace("<gap>", "<gaps>"), "no label is called 'gap'; the names are gaps"),
         ("m.sdf", SDF + sdf_record(Chem.RemoveHs(mol("CCCO")), "bare"), "record 4.*has its hydrogens"),
-        ("m.sdf", drawing("CCO", False, "2D"), "record 1.*2D drawing"),
-        ("m.sdf", drawing("CCO", False, "  "), "record 1.*2D drawing"),
-        ("m.sdf", drawing("CCO", True, "3D"), "record 1.*2D drawing"),
-        ("m.sdf", drawing("c1ccccc1", True, "3D"), "record 1.*2D drawing"),
         ("m.sdf", "", "the file is empty"),
         ("m.xyz", XYZ[:-40], "frame 3: the file ends inside"),
         ("m.xyz", XYZ[:-3], "frame 3: the file ends inside"),

@@ -30,6 +30,7 @@ def join(folder, table, targets=("gap",), **settings):
         'id,gap\n"1.10","3,125"\n"007","1,5"\n"1.1","−2,25"\n',
         ",gap,Name\n0,3.125,1.10\n1,15e-1,007\n2,-2.25,1.1",
         "ligand,gap\n1.10,3.125\n007,1.5\n1.1,-2.25\n",
+        ",gap,note\n1.10,3.125,x\n007,1.5,y\n1.1,-2.25,z\n",
     ],
 )
 def test_tables_as_people_save_them(tmp_path, table):
@@ -63,7 +64,10 @@ def test_xlsx(tmp_path):
         (CLEAN.replace("1.5", "1,5"), "line 3: 4 cells under a header of 3"),
         (CLEAN.replace(",y", ""), "line 3: 2 cells under a header of 3"),
         (CLEAN.replace("note", "gap"), "'gap' appears twice"),
-        (CLEAN.replace("1.5", "<1.5"), "line 3 is '<1.5', which is not a number"),
+        (
+            CLEAN.replace("1.5", "<1.5"),
+            "line 3 is '<1.5', which is not a number but a bound. Leave the cell blank",
+        ),
         (CLEAN.replace("1.5", "1e999"), "line 3 is infinite"),
         (CLEAN.replace(",y", ',"y'), "unclosed quote"),
         ("id;gap\n007;1.234\n1.1;2,5\n1.10;3\n", "use one decimal mark"),
@@ -77,7 +81,7 @@ def test_bad_tables(tmp_path, table, message):
         join(tmp_path, table)
 
 
-def test_another_encoding_is_named(tmp_path):
-    (tmp_path / "t.csv").write_bytes(CLEAN.encode("utf-16"))
-    with pytest.raises(InputError, match=r"t\.csv: not UTF-8"):
-        join(tmp_path, tmp_path / "t.csv")
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "utf-8"])
+def test_usual_encodings(tmp_path, encoding):
+    (tmp_path / "t.csv").write_bytes(CLEAN.replace("gap", "gap (µV)").encode(encoding))
+    assert join(tmp_path, tmp_path / "t.csv", targets=("gap (µV)",)) == [1.5, -2.25, 3.125]

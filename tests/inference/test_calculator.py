@@ -69,6 +69,15 @@ def test_a_held_topology_is_smooth_and_says_when_it_is_left(graph):
     assert not atoms.calc.topology_changed
 
 
+def test_a_bond_graph_that_joins_distant_fragments_is_named_once():
+    atoms = Atoms("H2", [(0, 0, 0), (0, 0, 9)], calculator=EGenCalculator(untrained_force_field(graph=BONDS)))
+    with pytest.warns(UserWarning, match="joins fragments that are 9.0 Å apart") as caught:
+        for _ in range(2):
+            atoms.get_forces()
+            atoms.positions[1, 2] += 0.1
+    assert len(caught) == 1
+
+
 def test_nve_error_falls_as_the_square_of_the_step(copper_run):
     def error(step):
         atoms, totals = rattled(bulk("Cu", cubic=True), 0.1), []
@@ -95,7 +104,13 @@ def test_a_property_model_gives_its_targets(property_run):
     assert calculator.get_property("polar", atoms) == pytest.approx(
         predict(property_run, atoms).polar[0], abs=1e-6
     )
-    assert calculator.results["size"] == pytest.approx(9)
+    total, references = calculator.results["size"], load_run(property_run).postprocessors[-1].values()[:, 0]
+    assert (
+        total
+        == pytest.approx(predict(property_run, atoms)["size"][0], abs=1e-6)
+        == pytest.approx(9.25, abs=0.5)
+    )
+    assert abs(total - references[atoms.numbers].sum()) > 1e-4  # the network has a say
     with pytest.raises(PropertyNotImplementedError):
         calculator.get_forces(atoms)
 

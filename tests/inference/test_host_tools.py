@@ -12,7 +12,7 @@ from schnetpack.units import convert_units
 from support import BONDS, RADIUS, atoms_of, batch_for, copper_cells, succeed, untrained_force_field
 
 from schnetpack_egen import EGenCalculator, InputError
-from schnetpack_egen.inference.md import EGenMDCalculator
+from schnetpack_egen.integrations.spkmd import EGenMDCalculator
 
 LAMMPS_KEYS = "_positions", "_idx_i", "_idx_j", "_idx_m", "_offsets", "_cell", "_n_atoms", "_atomic_numbers"
 

@@ -1,16 +1,18 @@
 import io
 import pickletools
 import zipfile
+from importlib import import_module
 
 import pytest
 import torch
-from ase.build import molecule
+from ase.build import bulk, fcc111, molecule
 from schnetpack.interfaces import AtomsConverter
 from schnetpack.transform import MatScipyNeighborList
 from support import NETWORKS, atoms_of, batch_for, untrained_force_field, untrained_property_model
 
 import schnetpack_egen
-from schnetpack_egen import GraphNeighborList, InputError, load_run
+from schnetpack_egen import GraphNeighborList, InputError, load_run, predict
+from schnetpack_egen.moved import MOVED
 
 
 @pytest.mark.parametrize("name", [*NETWORKS, "gin"])
@@ -37,7 +39,7 @@ def test_a_newer_format_is_refused():
 
 def test_the_model_describes_itself(property_run):
     facts = load_run(property_run).description
-    assert (facts["format"], facts["targets"], facts["elements"]) == (1, ["size", "polar"], [1, 6, 7, 8, 9])
+    assert (facts["format"], facts["targets"], facts["elements"]) == (2, ["size", "polar"], [1, 6, 7, 8, 9])
     assert (facts["graph"]["base"], facts["graph"]["power"], facts["units"]["size"]) == ("bonds", 2, "atoms")
 
 
@@ -64,6 +66,36 @@ def test_a_radius_model_takes_any_list_that_is_long_enough(longer):
     torch.testing.assert_close(
         model(AtomsConverter(longer, dtype=torch.float64)(atoms)), model(batch_for(model, atoms))
     )
+
+
+@pytest.mark.parametrize("with_flags", [True, False], ids=["host", "lammps"])
+def test_a_short_list_is_refused_where_only_images_are_missing(with_flags):
+    model = untrained_force_field(graph={"base": "radius", "cutoff": 4.2}, cutoff=4.2)
+    for atoms in (bulk("Cu"), bulk("Cu", cubic=True), fcc111("Cu", (1, 1, 2), vacuum=0.5)):
+        short, exact = (
+            AtomsConverter(MatScipyNeighborList(r), dtype=torch.float64)(atoms) for r in (2.6, 4.2)
+        )
+        if not with_flags:
+            del short["_pbc"], exact["_pbc"]
+        torch.testing.assert_close(model(exact), model(batch_for(model, atoms)))
+        with pytest.raises(ValueError, match="another neighbour list"):
+            model(short)
+
+
+def test_models_load_when_the_default_dtype_is_float64(property_run, copper_run):
+    cases = (property_run, atoms_of("CCO")), (copper_run, bulk("Cu"))
+    expected = [predict(*case) for case in cases]
+    torch.set_default_dtype(torch.float64)
+    try:
+        found = [predict(*case) for case in cases]
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert all(first.equals(second) for first, second in zip(found, expected, strict=True))
+
+
+@pytest.mark.parametrize(("old", "new"), MOVED.items())
+def test_an_earlier_import_path_gives_the_module_that_took_its_place(old, new):
+    assert import_module(f"schnetpack_egen.{old}") is import_module(f"schnetpack_egen.{new}")
 
 
 def test_what_is_no_model_is_named(tmp_path):

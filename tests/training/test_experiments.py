@@ -19,6 +19,7 @@ from support import (
     metrics,
     rattled,
     sdf_record,
+    size_of,
     split,
     train,
     with_emt,
@@ -105,7 +106,7 @@ def test_representations_graphs_and_features(tmp_path, overrides, graph):
     total = sum(result[subset]["size"]["mae"] * result[subset]["size"]["n"] for subset in ("val", "test"))
     table = predict(run, source).set_index("id")["size"]
     held_out = [*split(run)["val"], *split(run)["test"]]
-    assert sum(abs(table[name] - len(atoms_of(SMILES[int(name[1:])]))) for name in held_out) == pytest.approx(
+    assert sum(abs(table[name] - size_of(SMILES[int(name[1:])])) for name in held_out) == pytest.approx(
         total, rel=1e-4
     )
 
@@ -128,18 +129,30 @@ def test_a_constant_target_is_predicted_exactly(tmp_path):
 
 
 def test_an_extensive_target_extrapolates(property_run):
-    assert predict(property_run, atoms_of("C" * 15))["size"][0] == pytest.approx(47)
+    assert predict(property_run, atoms_of("C" * 15))["size"][0] == pytest.approx(47.25, abs=1)
+    model, far = load_run(property_run), atoms_of("CCO")
+    model.postprocessors[-1].table.zero_()  # what is left is the network's part
+    far.translate((0, 0, 50))
+    alone, both = predict(model, [atoms_of("CCO"), atoms_of("CCO") + far])["size"]
+    assert abs(alone) > 1e-4 and both != pytest.approx(alone, rel=0.3)
 
 
 def test_blank_labels_are_masked(tmp_path):
+    """Taken for zeros, or for the mean, the blanks would pull the predictions for large molecules down."""
     rows = [
-        f"m{n},{smiles},{'' if n % 2 else 100},{'' if n % 3 else n}" for n, smiles in enumerate(SMILES[:30])
+        f"m{n},{smiles},{'' if n % 3 else 100 + len(smiles)},{'' if n % 10 == 1 else n}"
+        for n, smiles in enumerate(SMILES)
     ]
-    source = write(tmp_path / "t.csv", "\n".join(["id,smiles,even,third", *rows]))
-    run = train(tmp_path, "experiment=property", "data.source=t.csv", "globals.targets=[even,third]")
+    source = write(tmp_path / "t.csv", "\n".join(["id,smiles,third,most", *rows]))
+    settings = "data.source=t.csv", "globals.targets=[third,most]", "data.min_epoch_samples=400"
+    run = train(tmp_path, "experiment=property", *settings, "data.max_epoch_samples=400", "globals.lr=0.01")
+    lengths = np.array([len(smiles) for smiles in SMILES])
+    errors = np.abs(predict(run, source).third - 100 - lengths)
+    assert errors.mean() < 0.6 * np.abs(lengths - lengths.mean()).mean()
     scores = evaluate(run, source)
-    assert (scores["even"], scores["third"]["n"]) == ({"mae": 0, "rmse": 0, "n": 15}, 10)
-    assert sum(len(split(run)[subset]) for subset in ("train", "val", "test")) == 20
+    assert (scores["third"]["n"], scores["most"]["n"]) == (14, 36)
+    assert scores["third"]["mae"] == pytest.approx(errors[::3].mean())
+    assert sum(len(split(run)[subset]) for subset in ("train", "val", "test")) == 37
 
 
 def test_a_grown_file_gets_a_new_cache_and_split(tmp_path):

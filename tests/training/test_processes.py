@@ -1,14 +1,13 @@
 """Runs that need processes of their own."""
 
 import os
+import signal
 import subprocess
 import time
 
 import pytest
 import torch
 from support import BIN, QUICK, command, kraken_archive, labelled_sdf, log_of, metrics, split, succeed, train
-
-from schnetpack_egen.data.protocols import PROTOCOLS
 
 LOOPBACK = {
     "MASTER_ADDR": "127.0.0.1",
@@ -17,7 +16,9 @@ LOOPBACK = {
 KRAKEN = "experiment=kraken", "data.source=k.zip"
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize(
+    "protocol", ["ensemble", "boltzmann"]
+)  # the two whose samples span structures or batches
 def test_two_ranks_end_together_and_score_as_one_process_does(tmp_path, protocol):
     kraken_archive(tmp_path / "k.zip")
     settings = *KRAKEN, f"data.protocol={protocol}", "data.eval_atoms=25"
@@ -39,7 +40,8 @@ def test_two_ranks_end_together_and_score_as_one_process_does(tmp_path, protocol
         assert metrics(ddp)["test"][target] == pytest.approx(score, rel=1e-5)
 
 
-def test_a_killed_run_resumes_with_its_schedule_and_split(tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=["kill", "term"])
+def test_a_killed_run_resumes_with_its_schedule_and_split(tmp_path, ending):
     kraken_archive(tmp_path / "k.zip")
     settings = (
         *KRAKEN,
@@ -57,7 +59,12 @@ def test_a_killed_run_resumes_with_its_schedule_and_split(tmp_path):
             assert process.poll() is None
             time.sleep(0.02)
         time.sleep(0.1)
-        process.kill()
+        process.send_signal(signal.SIGSTOP)
+        with pytest.raises(SystemExit, match="Another process is training in"):
+            train(tmp_path, *settings, name="killed")
+        process.send_signal(ending)
+        process.send_signal(signal.SIGCONT)
+    assert process.returncode == {signal.SIGKILL: -9, signal.SIGTERM: 143}[ending]
     assert not (killed / "metrics.json").exists()
     resumed, unbroken = train(tmp_path, *settings, name="killed"), train(tmp_path, *settings)
     assert "Resuming" in log_of(resumed) and split(resumed) == split(unbroken)

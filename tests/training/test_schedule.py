@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from schnetpack_egen import keys
+from schnetpack_egen.schema import fields
 from schnetpack_egen.training import budget
 from schnetpack_egen.training.losses import ForceLoss
 from schnetpack_egen.training.optimizer import Soap
@@ -72,21 +72,36 @@ def test_soap_beats_adam_on_correlated_inputs_and_resumes_exactly():
     assert fit(twin, resumed, 30) == fit(layer, soap, 30)
 
 
-def test_soap_steps_no_further_than_a_sign_step_on_low_rank_gradients():
+def test_soap_steps_no_further_than_a_sign_step_when_the_gradient_turns():
+    """A new basis pairs the running mean with squares that were recorded along other directions."""
     torch.manual_seed(0)
     layer = torch.nn.Linear(16, 64, bias=False)
-    soap = Soap(Soap.groups(layer), lr=0.01, refresh=3)
-    for _ in range(30):
+    soap, longest = Soap(Soap.groups(layer), lr=0.01, refresh=3), 0.0
+    for step in range(30):
         before = layer.weight.detach().clone()
-        layer.weight.grad = torch.outer(torch.randn(64), torch.randn(16))
+        layer.weight.grad = torch.outer(torch.randn(64), torch.randn(16)) * (1e3 if step == 0 else 1e-3)
         soap.step()
-        assert (layer.weight - before).square().mean().sqrt() <= 0.01
+        longest = max(longest, float((layer.weight.detach() - before).square().mean().sqrt()))
+    assert 0.001 < longest <= 0.01
+
+
+def test_soap_leaves_a_frozen_weight_alone():
+    torch.manual_seed(0)
+    layers = torch.nn.Sequential(torch.nn.Linear(12, 12), torch.nn.Linear(12, 12), torch.nn.Linear(12, 10))
+    layers[0].requires_grad_(False)
+    before = copy.deepcopy(layers)
+    fit(layers, Soap(Soap.groups(layers), weight_decay=0.5), 5)
+    assert [torch.equal(new.weight, old.weight) for new, old in zip(layers, before, strict=True)] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_a_force_fields_best_epoch_is_picked_by_its_training_loss():
     errors = torch.randn(50_000, 3, generator=torch.Generator().manual_seed(0))
     errors[:50] *= 100  # one bad frame, which would triple an RMSE
-    batch = {keys.force_labels: 0 * errors, keys.labels: torch.zeros(1, 1), "_n_atoms": torch.tensor([4])}
+    batch = {fields.force_labels: 0 * errors, fields.labels: torch.zeros(1, 1), "_n_atoms": torch.tensor([4])}
     scores = {
         "forces": {"mae": float(errors.abs().mean()), "rmse": float(errors.square().mean().sqrt())},
         "energy_per_atom": {"mae": 0.25},

@@ -18,10 +18,11 @@ def from_atoms(
     atoms: Atoms,
     where: str,
     stem: str,
-    unnamed: str,
+    unnamed: str | int | None,
     options: ReadOptions,
     units: dict[str, str] | None = None,
 ) -> Record:
+    """`unnamed` is the name to fall back on, or the structure's place in its file."""
     tags: dict[str, Any] = {
         key: value for key, value in atoms.arrays.items() if key not in ("numbers", "positions")
     }
@@ -30,16 +31,23 @@ def from_atoms(
         tags |= atoms.calc.results
     tags |= atoms.info
     names = (str(name).strip() for key in NAME_KEYS if (name := lookup(tags, key)) is not None)
-    name = chosen_name(tags, options, stem, next(filter(None, names), unnamed))
-    record = Record(where, name, atoms.numbers, atoms.positions, tags, atoms.cell.array, atoms.pbc)
+    name = chosen_name(tags, options, stem, next(filter(None, names), ""))
+    record = Record(
+        where, name or str(unnamed), atoms.numbers, atoms.positions, tags, atoms.cell.array, atoms.pbc
+    )
     record.log_weight, record.units = tags.get("_log_weight"), units or {}
+    record.is_numbered = not name and isinstance(unnamed, int)
     return record
+
+
+def _listed(*arguments: Any) -> list[Record]:
+    return [from_atoms(*arguments)]
 
 
 def read_atoms(structures: Iterable[Atoms], options: ReadOptions) -> Records:
     for number, atoms in enumerate(structures, 1):
         where = f"structure {number}"
-        yield attempt(where, None, from_atoms, atoms, where, str(number), str(number), options)
+        yield from attempt(where, None, _listed, atoms, where, str(number), number, options)
 
 
 def read_database(path: Path, options: ReadOptions) -> Records:
@@ -53,6 +61,6 @@ def read_database(path: Path, options: ReadOptions) -> Records:
         for row in database.select():
             atoms, where = row.toatoms(), f"{path}, row {row.id}"
             atoms.info |= row.key_value_pairs | dict(row.data)
-            yield attempt(where, None, from_atoms, atoms, where, path.stem, str(row.id), options, units)
+            yield from attempt(where, None, _listed, atoms, where, path.stem, row.id, options, units)
     except sqlite3.Error as error:
         raise InputError(f"{path}: not a readable ASE database ({error})") from error

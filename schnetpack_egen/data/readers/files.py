@@ -1,22 +1,24 @@
 """Choose the reader for a file or a folder."""
 
 import gzip
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from schnetpack_egen.data.readers.atoms import read_database
+from schnetpack_egen.data.readers.mol2 import read_mol2
 from schnetpack_egen.data.readers.sdf import read_sdf
-from schnetpack_egen.data.readers.smiles import read_smiles
+from schnetpack_egen.data.readers.smiles import read_smi, read_smiles
 from schnetpack_egen.data.readers.xyz import read_xyz
 from schnetpack_egen.data.records import ReadOptions, Records
+from schnetpack_egen.data.text import naming_failures
 from schnetpack_egen.errors import InputError
 
-SDF, XYZ = (".sdf", ".sd", ".mol"), (".xyz", ".extxyz")
-TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".smi")
+STRUCTURES = dict.fromkeys((".sdf", ".sd", ".mol"), read_sdf) | {".mol2": read_mol2}
+STRUCTURES |= dict.fromkeys((".xyz", ".extxyz"), read_xyz)
+STREAMS = STRUCTURES | {".smi": read_smi}
+TABLES = (".csv", ".tsv", ".txt")
+# Programs that give their output the same name in every job
+JOB_OUTPUTS = ("xtbopt", "xtbtopo", "crest_best", "crest_conformers", "crest_rotamers", "crest_ensemble")
 
 
 def _stem_and_kind(path: Path) -> tuple[str, str]:
@@ -25,7 +27,7 @@ def _stem_and_kind(path: Path) -> tuple[str, str]:
 
 
 def structure_files(path: Path) -> list[Path]:
-    """The file itself, or the SDF and XYZ files in a folder and below it, sorted by path."""
+    """The file itself, or the SDF, MOL2 and XYZ files in a folder and below it, sorted by path."""
     if path.is_file():
         return [path]
     if not path.is_dir():
@@ -33,42 +35,33 @@ def structure_files(path: Path) -> list[Path]:
     files = sorted(
         file
         for file in path.rglob("*")
-        if _stem_and_kind(file)[1] in SDF + XYZ
+        if _stem_and_kind(file)[1] in STRUCTURES
         and file.is_file()
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
     )
     if not files:
-        raise InputError(f"{path}: the folder has no SDF or XYZ files")
+        raise InputError(f"{path}: the folder has no SDF, MOL2 or XYZ files")
     return files
 
 
-@contextmanager
-def naming_failures(file: str) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeDecodeError as error:
-        raise InputError(f"{file}: not UTF-8 text ({error.reason})") from error
-    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{file}: the compressed file is damaged or cut off ({error})") from error
-
-
 def read_files(path: Path, options: ReadOptions) -> Records:
-    options = replace(options, in_folder=path.is_dir())
-    for file in structure_files(path):
+    options, files = replace(options, in_folder=path.is_dir()), structure_files(path)
+    all_alike = len({file.name for file in files}) == 1 < len(files)
+    for file in files:
         (stem, kind), compressed = _stem_and_kind(file), file.suffix.lower() == ".gz"
+        if options.in_folder and file.parent != path and (all_alike or stem in JOB_OUTPUTS):
+            stem = file.parent.relative_to(path).as_posix()  # a folder for each job
         if not file.stat().st_size:
             raise InputError(f"{file}: the file is empty")
-        with naming_failures(str(file)):
-            if kind in SDF + XYZ:
-                with (gzip.open if compressed else open)(file, "rt", encoding="utf-8-sig") as stream:
-                    if kind in SDF:
-                        yield from read_sdf(stream, str(file), stem, options)
-                    else:
-                        yield from read_xyz(stream, str(file), stem, options)
-            elif kind in TABLES and not compressed:
-                yield from read_smiles(file, options)
-            elif kind == ".db" and not compressed:
-                yield from read_database(file, options)
-            else:
-                known = ", ".join([*SDF, *XYZ]) + " (also gzipped), " + ", ".join([".db", *TABLES])
-                raise InputError(f"{file}: unknown file type; the known ones are {known}")
+        if kind in STREAMS:
+            with naming_failures(str(file)), (gzip.open if compressed else open)(file, "rb") as stream:
+                yield from STREAMS[kind](stream, str(file), stem, options)
+        elif kind in TABLES or (kind == ".xlsx" and not compressed):
+            yield from read_smiles(file, options)
+        elif kind == ".db" and not compressed:
+            yield from read_database(file, options)
+        else:
+            known = ", ".join([*STREAMS, *TABLES])
+            raise InputError(
+                f"{file}: unknown file type; the known ones are {known} (also gzipped), .xlsx, .db"
+            )

@@ -3,18 +3,21 @@
 import io
 import math
 import pickle
+import re
 import zipfile
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path, PureWindowsPath
 from typing import Any, NoReturn
 
 from schnetpack_egen.data.numbers import parse_number
-from schnetpack_egen.data.readers.files import naming_failures
-from schnetpack_egen.data.readers.sdf import read_mol_block, read_sdf
-from schnetpack_egen.data.readers.smiles import ROOM_KT
+from schnetpack_egen.data.readers.molecules import records_of
+from schnetpack_egen.data.readers.sdf import parse_mol_block, read_sdf
 from schnetpack_egen.data.records import ReadOptions, Record, Records, Row, Source, attempt, lookup
 from schnetpack_egen.data.tables import by_id, parse_table
+from schnetpack_egen.data.text import naming_failures, text_blocks
 from schnetpack_egen.errors import InputError
+from schnetpack_egen.units import ROOM_KT
 
 MEMBERS = {
     "kraken": ("Kraken.pickle",),
@@ -23,7 +26,6 @@ MEMBERS = {
 }
 STERIMOL = ("sterimol_B5", "sterimol_L", "sterimol_burB5", "sterimol_burL")
 DRUGS_TARGETS = ("ip", "ea", "chi", "energy")
-BDE_COLUMN = "BindingEnergy(kcal/mol)"
 MAX_BYTES_IN_MEMORY = 2**30
 MAX_MEMBER_BYTES = 2**35
 
@@ -61,11 +63,14 @@ class _Archive:
         with naming_failures(str(self.path)), zipfile.ZipFile(self.path) as archive:
             return archive.read(self.members[name.lower()])
 
+    def text(self, name: str) -> str:
+        return "".join(text_blocks(io.BytesIO(self.read(name))))
+
     def read_sdf(self, name: str, options: ReadOptions) -> Records:
         with (
             naming_failures(f"{self.path}/{name}"),
             zipfile.ZipFile(self.path) as archive,
-            io.TextIOWrapper(archive.open(self.members[name.lower()]), "utf-8-sig") as stream,
+            archive.open(self.members[name.lower()]) as stream,
         ):
             yield from read_sdf(stream, f"{self.path}/{name}", name, options)
 
@@ -85,7 +90,9 @@ def _kraken(archive: _Archive, options: ReadOptions) -> Source:
     content = archive.read("Kraken.pickle")
     try:
         ligands = _PlainDataUnpickler(io.BytesIO(content)).load()
-        table = {str(name): Row(f"{file}, ligand {name}", dict(entry[1])) for name, entry in ligands.items()}
+        table = {
+            str(name): [Row(f"{file}, ligand {name}", dict(entry[1]))] for name, entry in ligands.items()
+        }
         conformers = [
             (f"{file}, conformer {key}", str(name), str(block), float(weight), dict(labels))
             for name, entry in ligands.items()
@@ -96,28 +103,28 @@ def _kraken(archive: _Archive, options: ReadOptions) -> Source:
             f"{file}: refused, since it is not Kraken's layout of plain data: {error}"
         ) from error
 
-    def read(where: str, name: str, block: str, weight: float, labels: dict[str, Any]) -> Record:
+    def read(where: str, name: str, block: str, weight: float, labels: dict[str, Any]) -> list[Record]:
         if not weight >= 0:
             raise InputError(f"the Boltzmann weight is {weight}")
-        record = read_mol_block(block, where, options)
-        record.name, record.tags, record.log_weight = name, labels, math.log(max(weight, 1e-300))
-        return record
+        mol, dimension = parse_mol_block(block)
+        records = records_of(mol, where, name, labels, options, dimension)
+        return [replace(record, log_weight=math.log(max(weight, 1e-300))) for record in records]
 
-    records = (attempt(entry[0], entry[1], read, *entry) for entry in conformers)
+    records = chain.from_iterable(attempt(entry[0], entry[1], read, *entry) for entry in conformers)
     return Source(str(archive.path), records, table, is_benchmark=True, units=dict.fromkeys(STERIMOL, "Ang"))
 
 
 def _drugs(archive: _Archive, options: ReadOptions) -> Source:
-    def weigh(record: Record) -> Record:
+    def weigh(record: Record) -> list[Record]:
         energy = parse_number(lookup(record.tags, "energy"), "energy")
         if math.isnan(energy):
             raise InputError("no energy tag, which the conformer's weight needs")
         record.log_weight = -energy / ROOM_KT
-        return record
+        return [record]
 
-    rows = parse_table(archive.read("Drugs.csv"), f"{archive.path}/Drugs.csv", DRUGS_TARGETS, "name")
-    records = (
-        attempt(record.where, record.name, weigh, record) if isinstance(record, Record) else record
+    rows = parse_table(archive.text("Drugs.csv"), f"{archive.path}/Drugs.csv", DRUGS_TARGETS, "name")
+    records = chain.from_iterable(
+        attempt(record.where, record.name, weigh, record) if isinstance(record, Record) else [record]
         for record in archive.read_sdf("Drugs.sdf", options)
     )
     units = dict.fromkeys(DRUGS_TARGETS, "eV")
@@ -132,11 +139,12 @@ def _bde(archive: _Archive, options: ReadOptions) -> Source:
                     record.part = part
                 yield record
 
-    rows = by_id(
-        parse_table(archive.read("BDE.txt"), f"{archive.path}/BDE.txt", [BDE_COLUMN], "Name"), "Name"
+    # Two columns, whatever spaces or tabs part them and the words of the second title
+    text = re.sub(
+        r"(?i)Binding\s*Energy\s*\(\s*kcal\s*/\s*mol\s*\)", "binding_energy", archive.text("BDE.txt")
     )
-    table = {
-        name: Row(row.where, {"binding_energy": lookup(row.tags, BDE_COLUMN)}) for name, row in rows.items()
-    }
+    rows = parse_table(text.replace("\t", " "), f"{archive.path}/BDE.txt", ["binding_energy"], "Name")
     units = {"binding_energy": "kcal/mol"}
-    return Source(str(archive.path), records(), table, n_parts=2, is_benchmark=True, units=units)
+    return Source(
+        str(archive.path), records(), by_id(rows, "Name"), n_parts=2, is_benchmark=True, units=units
+    )

@@ -6,14 +6,13 @@ number and lose the tags that follow one without a name.
 
 import re
 from collections.abc import Iterator
-from typing import TextIO
+from typing import IO
 
-import numpy as np
-from ase.data import covalent_radii
 from rdkit import Chem, rdBase
 
-from schnetpack_egen.data.chemistry import add_chemistry, atomic_numbers
+from schnetpack_egen.data.readers.molecules import records_of
 from schnetpack_egen.data.records import BadRecord, ReadOptions, Record, Records, attempt, chosen_name
+from schnetpack_egen.data.text import text_blocks
 from schnetpack_egen.errors import InputError
 
 RECORD_END = re.compile(r"\n\$\$\$\$[ \t]*\n")
@@ -22,7 +21,7 @@ TAG = re.compile(r"^>[^<\n]*<(.*)>.*\n((?:(?!>[^<\n]*<.*>).*\S.*\n)*)", re.MULTI
 MAX_RECORD_CHARACTERS = 2**26
 
 
-def read_sdf(stream: TextIO, file: str, stem: str, options: ReadOptions) -> Records:
+def read_sdf(stream: IO[bytes], file: str, stem: str, options: ReadOptions) -> Records:
     for number, (text, closed) in enumerate(_split_records(stream, file), 1):
         where, title = f"{file}, record {number}", text.partition("\n")[0].strip()
         # Only a lone MOL block may do without the end marker.
@@ -30,12 +29,12 @@ def read_sdf(stream: TextIO, file: str, stem: str, options: ReadOptions) -> Reco
             yield BadRecord(where, "the file ends inside this record: its closing $$$$ is missing", title)
         else:
             untitled = stem if number == 1 else f"{stem}-{number}"
-            yield attempt(where, title, _read_record, text, where, stem, untitled, options)
+            yield from attempt(where, title, _read_record, text, where, stem, untitled, options)
 
 
-def _split_records(stream: TextIO, file: str) -> Iterator[tuple[str, bool]]:
+def _split_records(stream: IO[bytes], file: str) -> Iterator[tuple[str, bool]]:
     rest = ""
-    while block := stream.read(2**20):
+    for block in text_blocks(stream):
         *records, rest = RECORD_END.split(rest + block)
         yield from ((record + "\n", True) for record in records if record.strip())
         if len(rest) > MAX_RECORD_CHARACTERS:
@@ -46,21 +45,23 @@ def _split_records(stream: TextIO, file: str) -> Iterator[tuple[str, bool]]:
         yield rest, False
 
 
-def _read_record(text: str, where: str, stem: str, untitled: str, options: ReadOptions) -> Record:
+def _read_record(text: str, where: str, stem: str, untitled: str, options: ReadOptions) -> list[Record]:
     block, end, data = text.partition("\nM  END")
     if not end:
         raise InputError("the structure has no 'M  END' line")
     if "\nM  END" in data:
         raise InputError("two structures in one record: a $$$$ line is missing")
-    record = read_mol_block(block + end + "\n", where, options)
+    tags: dict[str, str] = {}
     for name, value in TAG.findall(data + "\n"):
-        if name.strip() and record.tags.setdefault(name.strip(), value.strip()) != value.strip():
+        if name.strip() and tags.setdefault(name.strip(), value.strip()) != value.strip():
             raise InputError(f"the tag {name!r} appears twice with different values")
-    record.name = chosen_name(record.tags, options, stem, record.name or untitled)
-    return record
+    mol, dimension = parse_mol_block(block + end + "\n")
+    name = chosen_name(tags, options, stem, mol.GetProp("_Name").strip() or untitled)
+    return records_of(mol, where, name, tags, options, dimension)
 
 
-def read_mol_block(block: str, where: str, options: ReadOptions) -> Record:
+def parse_mol_block(block: str) -> tuple[Chem.Mol, str]:
+    """The molecule, unsanitised, and whether its header says 2D or 3D."""
     header = block.split("\n", 4)
     # Editors add or drop blank lines between records, but the counts must be on the fourth line.
     if not COUNTS_LINE.match("".join(header[3:4])) and (counts := COUNTS_LINE.search(block)):
@@ -72,29 +73,4 @@ def read_mol_block(block: str, where: str, options: ReadOptions) -> Record:
         mol = Chem.MolFromMolBlock(block, sanitize=False, removeHs=False)
     if mol is None:
         raise InputError("RDKit cannot parse the atoms and bonds; check the counts line and element symbols")
-    if not mol.GetNumAtoms():
-        raise InputError("the structure has no atoms")
-    record = Record(where, header[0].strip(), atomic_numbers(mol), mol.GetConformer().GetPositions())
-    if not record.positions[:, 2].any() and _is_drawing(record, mol, header[1][20:22].upper()):
-        raise InputError("this is a 2D drawing, not a 3D structure; give 3D coordinates or a table of SMILES")
-    return add_chemistry(record, mol, options)
-
-
-def _is_drawing(record: Record, mol: Chem.Mol, dimension: str) -> bool:
-    """For a structure with every z zero. A flat molecule in 3D has none of these signs."""
-    if len(record.numbers) == 1:
-        return False
-    if dimension == "2D":
-        return True
-    if any(atom.GetAtomicNum() == 6 and atom.GetDegree() >= 4 for atom in mol.GetAtoms()):
-        return True
-    i, j = np.array([(b.GetBeginAtomIdx(), b.GetEndAtomIdx()) for b in mol.GetBonds()], int).reshape(-1, 2).T
-    stretch = np.linalg.norm(record.positions[i] - record.positions[j], axis=1) / (
-        covalent_radii[record.numbers[i]] + covalent_radii[record.numbers[j]]
-    )
-    if len(stretch) and not 0.72 < np.median(stretch) < 1.3:
-        return True
-    if (stretch[(record.numbers[i] == 1) | (record.numbers[j] == 1)] > 1.35).sum() > 1:
-        return True
-    mol.UpdatePropertyCache(strict=False)
-    return dimension != "3D" and any(atom.GetTotalNumHs() for atom in mol.GetAtoms())
+    return mol, header[1][20:22].upper()

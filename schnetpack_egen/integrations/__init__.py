@@ -1,0 +1,1 @@
+"""One file for each outside program that runs a model."""

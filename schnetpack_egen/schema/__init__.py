@@ -1,0 +1,1 @@
+"""The types that every layer shares: batch fields, targets, conditions and the model card."""

@@ -1,1 +1,0 @@
-"""The tuned path: the same numbers as the eager modules, sooner. No saved model depends on it."""

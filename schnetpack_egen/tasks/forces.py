@@ -1,0 +1,81 @@
+"""An energy with its forces and stress, in eV and Å."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from schnetpack.atomistic import Strain
+from torch import Tensor, nn
+
+from schnetpack_egen.model import EGenModel
+from schnetpack_egen.nn.baseline import AddBaseline
+from schnetpack_egen.nn.derivatives import Derivatives
+from schnetpack_egen.nn.readout import EnergyReadout
+from schnetpack_egen.schema import fields
+from schnetpack_egen.schema.targets import Truth
+from schnetpack_egen.scoring import Outputs, Scores, errors_of
+from schnetpack_egen.tasks.base import Batch, HeadSettings, masked_errors, root_mean_square
+from schnetpack_egen.tasks.regression import Regression
+
+
+def enable_stress(model: EGenModel) -> None:
+    if "stress" not in model.model_outputs:
+        model.input_modules.insert(0, Strain())
+        model.output_modules[-1] = Derivatives(calc_stress=True).train(model.training)
+        model.collect_derivatives()
+        model.model_outputs = sorted([*model.model_outputs, "stress"])
+
+
+class ForceField(Regression):
+    head_type: Any = EnergyReadout
+
+    def heads(self, settings: HeadSettings) -> list[nn.Module]:
+        return [EnergyReadout(settings.width), Derivatives()]
+
+    def postprocessors(self) -> list[nn.Module]:
+        return [AddBaseline(["energy"], ["energy"], per_atom_key="energies")]
+
+    def axes(self) -> dict[str, str]:
+        return {"energy": "samples", "energies": "atoms", "forces": "atoms", "stress": "samples"}
+
+    def units(self) -> dict[str, str]:
+        return {"energy": "eV", "forces": "eV/Ang", "stress": "eV/Ang/Ang/Ang", "energy_per_atom": "eV"}
+
+    def calibrate(self, model: EGenModel, training: Truth, references: dict[int, float] | None) -> np.ndarray:
+        spread = super().calibrate(model, training, references)
+        # Forces set the scale unless they all vanish, as in an equation of state.
+        self.head(model).scale.clamp_(min=root_mean_square(training.values["forces"]))
+        self.prepare(model, periodic=not np.isnan(training.values["stress"]).all())
+        return spread
+
+    def prepare(self, model: EGenModel, periodic: bool) -> None:
+        if periodic:
+            enable_stress(model)
+
+    def loss(self, batch: Batch, outputs: Batch, spread: Tensor, weights: Mapping[str, float]) -> Tensor:
+        """Mean length of the force errors, plus weighted mean absolute errors of energy per atom and stress."""
+        loss = ((outputs["forces"] - batch[fields.force_labels]).square().sum(1) + 1e-8).sqrt().mean()
+        per_atom = (outputs["energy"] - batch[fields.labels][:, 0]) / batch[fields.n_atoms]
+        loss = loss + weights["energy"] * per_atom.abs().mean()
+        if "stress" in outputs:
+            errors, count = masked_errors(outputs["stress"], batch[fields.stress_labels])
+            loss = loss + weights["stress"] * errors.sum() / count
+        return loss
+
+    def validation_losses(
+        self, scores: Scores, spread: list[float], weights: Mapping[str, float]
+    ) -> list[float]:
+        stress = weights["stress"] * scores["stress"]["mae"] if "stress" in scores else 0.0
+        # A vector's mean length is twice its components' mean size. An RMSE would let one frame pick the epoch.
+        return [2 * scores["forces"]["mae"] + weights["energy"] * scores["energy_per_atom"]["mae"] + stress]
+
+    def guess(self, training: Truth, truth: Truth) -> Outputs:
+        return super().guess(training, truth) | {"forces": 0 * truth.values["forces"]}
+
+    def scores(self, predicted: Outputs, truth: Truth) -> Scores:
+        found, labels = (
+            {"energy": values["energy"], "energy_per_atom": values["energy"] / truth.sizes}
+            | {name: values[name] for name in ("forces", "stress") if name in predicted}
+            for values in (predicted, truth.values)
+        )
+        return errors_of(found, labels)

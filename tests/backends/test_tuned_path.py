@@ -1,0 +1,236 @@
+"""The tuned paths against the eager one. Their speed is measured in benchmarks/."""
+
+import shutil
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from ase import Atoms
+from ase.build import bulk
+from support import (
+    BONDS,
+    RADIUS,
+    atoms_of,
+    batch_for,
+    copper_cells,
+    labelled_sdf,
+    metrics,
+    rattled,
+    train,
+    untrained_force_field,
+    untrained_property_model,
+)
+from torch.testing import assert_close
+
+from schnetpack_egen import EGenCalculator, predict
+from schnetpack_egen.assembly import enable_stress
+from schnetpack_egen.backends import native
+from schnetpack_egen.backends.choice import forward_function
+from schnetpack_egen.backends.tracing import Traced
+from schnetpack_egen.schema import fields
+from schnetpack_egen.training.losses import ForceLoss, PropertyLoss
+from schnetpack_egen.training.step import TracedStep, plain_step
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+MOLECULES = [
+    Atoms("He"),
+    atoms_of("CC(N)CCCO"),
+    rattled(bulk("Cu")),
+    atoms_of("[Na+].CC(=O)[O-]"),
+    atoms_of("C"),
+]
+WITHOUT_CELLS = [atoms for atoms in MOLECULES if not atoms.pbc.any()]
+
+
+def labelled(model, structures, n_targets):
+    batch, generator = batch_for(model, *structures), torch.Generator().manual_seed(0)
+    shapes = {
+        fields.labels: (len(structures), n_targets),
+        fields.force_labels: batch["_positions"].shape,
+        fields.stress_labels: batch["_cell"].shape,
+    }
+    batch |= {key: torch.randn(shape, generator=generator) for key, shape in shapes.items()}
+    return {key: value.to(model.seen_elements.device) for key, value in batch.items()}
+
+
+def assert_same_step(model, tuned, loss, batch):
+    results = []
+    for step in (tuned, plain_step(model, loss, False)):
+        value = step(dict(batch))
+        results.append([value, *torch.autograd.grad(3 * value, list(model.parameters()))])
+    for found, expected in zip(*results, strict=True):
+        # A bias's gradient is a sum of signs, which cancels to zero or to rounding, depending on its order.
+        assert_close(found, expected, rtol=0, atol=max(2e-4 * expected.abs().max().item(), 1e-6))
+
+
+@pytest.mark.parametrize("graph", [BONDS, RADIUS, {"base": "full"}], ids=lambda graph: graph["base"])
+@pytest.mark.parametrize(("width", "depth"), [(16, 1), (48, 3)])
+def test_the_kernels_agree_in_values_and_gradients(graph, width, depth):
+    # Neither axes nor the full graph take a cell.
+    axes, mixed = (2, WITHOUT_CELLS) if graph["base"] == "full" else (0, MOLECULES)
+    model = untrained_property_model("egennet", graph, axes, width=width, depth=depth).float()
+    loss = PropertyLoss(["size", "total"])
+    assert native.supports(model.representation)
+    for structures in (mixed, MOLECULES[:1]):
+        batch = labelled(model, structures, 2)
+        assert_same_step(model, plain_step(model, loss, True), loss, batch)
+        with torch.no_grad():
+            tuned, eager = (forward_function(model, choice)(batch)["total"] for choice in (True, False))
+        assert_close(tuned, eager, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_traced_force_training_agrees_and_compiles_once(device):
+    model, loss = untrained_force_field(depth=2).float().to(device).train(), ForceLoss(1.0, 1.0)
+    enable_stress(model)
+    step = TracedStep(model, loss)
+    step(labelled(model, MOLECULES[1:3], 1))
+    step.traced._eager = None  # from here on, only compiled code can answer
+    # On a GPU the repeats are replayed as CUDA graphs.
+    for structures in (MOLECULES[2:4], *[copper_cells(2)] * 6, [MOLECULES[0], MOLECULES[4]]):
+        with torch.no_grad():
+            model.representation.radial_layer.weight *= 0.9
+        assert_same_step(model, step, loss, labelled(model, structures, 1))
+    assert [len(programs) for programs in step.traced.programs.values()] == [1]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_traced_gradients_through_max_pooling_agree(device):
+    model = untrained_property_model(width=16, depth=1).float().to(device).train()
+    loss = PropertyLoss(["size", "total"]).to(device)
+    step, molecules = TracedStep(model, loss), [rattled(atoms_of("CC(N)CCCO"), seed=n) for n in range(17)]
+    step(labelled(model, molecules[1:], 2))
+    step.traced._eager = None
+    assert_same_step(model, step, loss, labelled(model, molecules[:-1], 2))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_compiled_calculator_agrees(device):
+    model = untrained_force_field("painn", depth=1)
+    compiled, eager = EGenCalculator(model, device, compile=True), EGenCalculator(model, compile=False)
+    for atoms in (atoms_of("CCO"), atoms_of("C"), Atoms("H"), atoms_of("CC(N)CCCO")):
+        for name in ("energy", "forces", "energies"):
+            np.testing.assert_allclose(
+                compiled.get_property(name, atoms), eager.get_property(name, atoms), atol=1e-5
+            )
+    assert [len(programs) for programs in compiled.evaluators[0].traced.programs.values()] == [1]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_traced_run_equals_an_eager_one_and_saves_a_plain_model(tmp_path, device):
+    source = labelled_sdf(tmp_path / "m.sdf")
+    settings = [
+        "experiment=property",
+        "data.source=m.sdf",
+        "globals.targets=[size]",
+        "data.protocol=ensemble",
+        f"trainer.accelerator={device}",
+    ]
+    settings += [
+        "model.representation.n_atom_basis=8",
+        "model.representation.n_interactions=1",
+        "task.optimizer_cls=torch.optim.AdamW",
+    ]
+    traced, eager = (
+        train(tmp_path, *settings, f"globals.compile={choice}", name=f"c{choice}")
+        for choice in ("true", "false")
+    )
+    assert (metrics(traced)["path"], metrics(eager)["path"]) == ("traced", "eager")
+    np.testing.assert_allclose(predict(traced, source)["size"], predict(eager, source)["size"], rtol=1e-3)
+
+
+def test_a_compiled_result_that_is_slightly_wrong_is_not_used(monkeypatch):
+    model = untrained_property_model().float()
+    batch = labelled(model, WITHOUT_CELLS, 2)
+    for error, is_refused in ((1e-6, False), (1e-3, True)):
+        traced = Traced(model, lambda entries: [entries["_positions"] + 1])
+        program = SimpleNamespace(run=lambda *_, error=error: [(batch["_positions"] + 1) * (1 + error)])
+        monkeypatch.setattr(traced, "_compile", lambda _, program=program: program)
+        with pytest.warns(UserWarning, match="differs from the eager one") if is_refused else nullcontext():
+            assert_close(traced(batch), [batch["_positions"] + 1], rtol=0, atol=0)
+        assert traced.failed == is_refused
+
+
+def test_tracing_refuses_a_field_that_it_does_not_know():
+    model = untrained_property_model().float()
+    with pytest.raises(KeyError, match="'pressure' cannot be traced"):
+        Traced(model, lambda entries: [])(labelled(model, WITHOUT_CELLS, 2) | {"pressure": torch.ones(4)})
+
+
+def test_the_kernels_check_every_operand():
+    model = untrained_property_model().float()
+    batch = model.prepare_inputs(labelled(model, WITHOUT_CELLS, 2))
+    with torch.autocast("cpu"), pytest.raises(TypeError, match=r"got torch\.bfloat16"):
+        native.native_egennet(model.representation, batch)
+    for key, values, error in (
+        ("_idx_j", batch["_idx_j"] + 100, IndexError),
+        ("_idx_i", batch["_idx_i"].flip(0), ValueError),
+        ("_Rij", batch["_Rij"][1:], TypeError),
+    ):
+        with pytest.raises(error):
+            native.native_egennet(model.representation, batch | {key: values})
+
+
+def test_mixed_precision_trains_on_the_eager_path(tmp_path):
+    source = labelled_sdf(tmp_path / "m.sdf")
+    run = train(
+        tmp_path,
+        "experiment=property",
+        "data.source=m.sdf",
+        "globals.targets=[size]",
+        "trainer.precision=bf16-mixed",
+    )
+    assert metrics(run)["path"] == "eager" and metrics(run)["skipped_batches"] == 0
+    assert predict(run, source)["size"].std() > 0
+
+
+def test_a_damaged_kernel_cache_is_rebuilt(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPKEGEN_CACHE", str(tmp_path / "first"))
+    native.kernels.__wrapped__()
+    (library,) = shutil.copytree(tmp_path / "first", tmp_path / "copy").glob("*/kernels.so")
+    whole = library.read_bytes()
+    library.write_bytes(whole[:5000])
+    monkeypatch.setenv("SPKEGEN_CACHE", str(tmp_path / "copy"))
+    assert native.kernels.__wrapped__() is not None and len(library.read_bytes()) == len(whole)
+
+
+def test_without_a_compiler_each_path_warns_once_and_falls_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", str(tmp_path / "no-compiler"))
+    monkeypatch.setenv("SPKEGEN_CACHE", str(tmp_path))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    model, loss = untrained_property_model().float(), PropertyLoss(["size", "total"])
+    batch = labelled(model, WITHOUT_CELLS, 2)
+    native.kernels.cache_clear()
+    try:
+        with pytest.warns(UserWarning, match=r"No working C\+\+ compiler") as caught:
+            values = [plain_step(model, loss, choice)(batch) for choice in (True, True, False)]
+            values.append(TracedStep(model, loss)(batch))
+    finally:
+        native.kernels.cache_clear()
+    assert len(caught) == 1 and values[0] == values[2] == values[3]
+
+    monkeypatch.delenv("CXX")  # now only Inductor is without one
+    traced = Traced(model, lambda entries: [entries["_positions"].sin().sum(1)])
+    with (
+        torch._inductor.config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),)}),
+        pytest.warns(UserWarning) as caught,
+    ):
+        results = [traced(batch) for _ in range(2)]
+    assert sum("slower eager path" in str(warning.message) for warning in caught) == 1
+    assert_close(results[1], [batch["_positions"].sin().sum(1)])
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["egennet", "egennet_plus"])
+def test_a_cuda_step_agrees_with_the_cpu_and_never_waits_for_the_device(name):
+    model, loss = untrained_property_model(name).float(), PropertyLoss(["size", "total"])
+    expected = plain_step(model, loss, False)(labelled(model, WITHOUT_CELLS, 2))
+    step, batch = plain_step(model.cuda(), loss.cuda(), False), labelled(model, WITHOUT_CELLS, 2)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        (value := step(batch)).backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_close(value.cpu(), expected, rtol=1e-4, atol=1e-5)
