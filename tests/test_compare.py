@@ -34,7 +34,7 @@ def test_training_carries_on_without_repeating_finished_runs(folder, capsys):
     assert table.y_mae["egennet"] == pytest.approx(metrics(first)["test"]["y"]["mae"])
     assert table.graph["painn graph=bonds"] == "bonds, power 2"
 
-    write(folder / "mols.sdf", (folder / "mols.sdf").read_text().replace("<y>\n", "<y>\n10"))
+    write(folder / "mols.sdf", (folder / "mols.sdf").read_text().replace("<y>\n", "<y>\n-").replace("-1\n", "70\n"))
     assert main(arguments) == 0 and "finished earlier" not in capsys.readouterr().out
     assert pd.read_csv(folder / "my results (1)/comparison.csv").y_mae[0] != table.y_mae["egennet"]
 

@@ -1,11 +1,15 @@
 import re
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
 import pytest
 from rdkit import Chem
-from rdkit.Chem import Crippen
-from support import ROOT, succeed
+from rdkit.Chem import Crippen, rdPartialCharges
+from support import ROOT, SMILES, succeed, train, write
+
+from schnetpack_egen import predict
+from schnetpack_egen.tasks import KINDS
 
 # Ended by steps, so that a slow machine gets the same model
 SMALL = (
@@ -35,6 +39,26 @@ def test_from_an_sdf_and_a_spreadsheet(tmp_path):
     answered = pd.read_csv(tmp_path / "predictions.csv")
     assert answered.id.tolist() == [f"chain-{n}" for n in range(0, 64, 10)]
     assert answered.gyration[6] > answered.gyration[0] + 0.3  # eight heavy atoms against four
+
+
+def test_values_per_atom(tmp_path):
+    run_example(tmp_path, "per_atom", 200)
+    answered, true = pd.read_csv(tmp_path / "predictions.csv"), []
+    for molecule in Chem.SDMolSupplier(tmp_path / "new.sdf", removeHs=False):
+        rdPartialCharges.ComputeGasteigerCharges(molecule)
+        true += [atom.GetDoubleProp("_GasteigerCharge") for atom in molecule.GetAtoms()]
+    assert (answered.gasteiger.isna() == (answered.element == "H")).all()
+    assert (answered.gasteiger - true).abs().mean() < 0.02
+
+
+def test_the_manuals_new_kind_of_target(tmp_path, monkeypatch):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/development.md").read_text(), re.DOTALL)
+    monkeypatch.syspath_prepend(write(tmp_path / "positive.py", code).parent)
+    monkeypatch.setitem(KINDS, "positive", import_module("positive").Positive)
+    source = write(tmp_path / "m.csv", "smiles,rate\n" + "".join(f"{s},{2.0 ** -len(s)}\n" for s in SMILES))
+    settings = "data.source=m.csv", "globals.targets=[rate]", "globals.kinds={rate:positive}", "data.min_epoch_samples=500"
+    rates = predict(train(tmp_path, "experiment=property", *settings, "data.max_epoch_samples=500"), source).rate
+    assert np.abs(np.log2(rates) + [len(s) for s in SMILES]).mean() < 1
 
 
 def test_simulations(tmp_path):

@@ -17,10 +17,11 @@ CONTACT = 4.0  # Å; in condensed matter, a search this far finds nearly every l
 
 
 def join_fragments(points: Points, edges: Edges) -> Edges:
-    find_links = _periodic_links if points.periodic else _free_links
+    links = pairs_within(points, LONGEST_PERIODIC_LINK) if points.periodic else edges
     while True:
         fragment = edges.components(len(points))
-        links = find_links(points, edges, fragment)
+        # A pair that has come to lie within a fragment stays there, so a cell needs one search only.
+        links = _periodic_links(links, edges, fragment) if points.periodic else _free_links(points, edges, fragment)
         if not len(links):
             return edges
         lengths = points.lengths(links)
@@ -68,18 +69,21 @@ def _gaps(coordinates: np.ndarray, rank: np.ndarray, wanted: np.ndarray) -> np.n
     return gap
 
 
-def _periodic_links(points: Points, edges: Edges, fragment: np.ndarray) -> Edges:
-    """Pairs in different fragments of the infinite crystal, so that a cell agrees with its supercell."""
-    pairs = pairs_within(points, LONGEST_PERIODIC_LINK)
-    home = _unwrap(edges, fragment)
+def _periodic_links(pairs: Edges, edges: Edges, fragment: np.ndarray) -> Edges:
+    """The pairs in different fragments of the infinite crystal, so that a cell agrees with its supercell."""
+    home, is_link = _unwrap(edges, fragment), fragment[pairs.i] != fragment[pairs.j]
+    inner = np.flatnonzero(~is_link)
+    inner = inner[np.argsort(fragment[pairs.i[inner]], kind="stable")]
+    labels = fragment[pairs.i[inner]]
     # Zero for a pair inside one copy of a fragment, else the translation to the other copy.
-    apart = home[pairs.i] + pairs.shifts - home[pairs.j]
+    apart = home[pairs.i[inner]] + pairs.shifts[inner] - home[pairs.j[inner]]
     loops = home[edges.i] + edges.shifts - home[edges.j]
     endless = np.unique(np.column_stack([fragment[edges.i], loops])[loops.any(axis=1)], axis=0)
     for label in np.unique(endless[:, 0]):
-        inside = fragment[pairs.i] == label
-        apart[inside] = _modulo_lattice(apart[inside], endless[endless[:, 0] == label, 1:])
-    return pairs[(fragment[pairs.i] != fragment[pairs.j]) | apart.any(axis=1)]
+        inside, own = (slice(*np.searchsorted(column, [label, label + 1])) for column in (labels, endless[:, 0]))
+        apart[inside] = _modulo_lattice(apart[inside], endless[own, 1:])
+    is_link[inner] = apart.any(axis=1)
+    return pairs[is_link]
 
 
 def _unwrap(edges: Edges, fragment: np.ndarray) -> np.ndarray:
@@ -88,12 +92,12 @@ def _unwrap(edges: Edges, fragment: np.ndarray) -> np.ndarray:
     firsts = np.unique(fragment, return_index=True)[1]
     # An extra root atom reaches all fragments in one search.
     rooted = Edges.join([edges, Edges.between(np.full(len(firsts), n_atoms), firsts)])
-    order, parent = breadth_first_order(rooted.adjacency(n_atoms + 1).tocsr(), n_atoms)
+    _, parent = breadth_first_order(rooted.adjacency(n_atoms + 1).tocsr(), n_atoms)
     tree = rooted[parent[rooted.j] == rooted.i]
     home = np.zeros((n_atoms + 1, 3), np.int64)
-    home[tree.j] = tree.shifts
-    for atom in order[1:]:
-        home[atom] += home[parent[atom]]
+    home[tree.j], parent[n_atoms] = tree.shifts, n_atoms
+    while (parent != n_atoms).any():  # each round doubles the steps towards the root that are summed
+        home, parent = home + home[parent], parent[parent]
     return home
 
 
