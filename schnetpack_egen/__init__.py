@@ -19,6 +19,7 @@ _PUBLIC = {
     "EGenModel": "model",
     "EGenNet": "nn.egennet",
     "EGenNetPlus": "nn.egennet_plus",
+    "EGenNetPlusMolecular": "nn.egennet_molecular",
     "EnergyReadout": "nn.readout",
     "FlooredGaussians": "nn.radial",
     "GIN": "nn.gin",

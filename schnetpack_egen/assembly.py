@@ -17,6 +17,7 @@ from schnetpack_egen.model import EGenModel
 from schnetpack_egen.nn.chirality import Handedness
 from schnetpack_egen.nn.conditions import ConditionEmbedding, EncodeConditions
 from schnetpack_egen.nn.egennet import EGenNet
+from schnetpack_egen.nn.egennet_molecular import EGenNetPlusMolecular
 from schnetpack_egen.nn.egennet_plus import EGenNetPlus
 from schnetpack_egen.nn.embedding import AtomFeatureEmbedding, NodeEmbedding, NoEnvelope
 from schnetpack_egen.nn.radial import FlooredGaussians
@@ -43,6 +44,7 @@ def property_model(
     axes: int = 0,
     kinds: Mapping[str, str] | None = None,
     chiral: bool = False,
+    pooling: str = "max",
 ) -> EGenModel:
     """A model of molecular properties.
 
@@ -51,6 +53,7 @@ def property_model(
         axes: learned axes in the readout. A representation that ignores the positions gets none.
         kinds: of the targets that are not intensive, by name.
         chiral: let mirror images differ.
+        pooling: see `PooledReadout`.
     """
     if type(axes) is not int or not 0 <= axes <= MAX_AXES:
         raise InputError(f"model.axes must be a whole number from 0 to {MAX_AXES}, got {axes!r}")
@@ -62,7 +65,8 @@ def property_model(
         cast(nn.ModuleList, representation.electronic_embeddings).append(AtomFeatureEmbedding(width))
     settings = HeadSettings(
         width,
-        has_vectors=isinstance(representation, EGenNet | EGenNetPlus | PaiNN),
+        has_vectors=isinstance(representation, EGenNet | EGenNetPlus | EGenNetPlusMolecular | PaiNN),
+        pooling_kind=pooling,
         ensemble=protocol == "ensemble",
         n_parts=2 if paired and protocol != "paper" else 1,
         n_axes=axes if getattr(representation, "uses_geometry", True) else 0,
@@ -74,6 +78,10 @@ def force_field(representation: nn.Module, graph: Mapping[str, Any]) -> EGenMode
     """A model of energy and forces, in eV and Å."""
     if not getattr(representation, "uses_geometry", True):
         raise InputError(f"{type(representation).__name__} ignores the positions, so it has no forces")
+    if not getattr(representation, "is_local", True):
+        raise InputError(
+            f"{type(representation).__name__} sees whole molecules, and a force field must be local"
+        )
     settings, energy = HeadSettings(cast(int, representation.n_atom_basis)), Target("energy", "energy", "eV")
     return _assemble(representation, graph, settings, "forcefield", [energy], group_by_name=False)
 

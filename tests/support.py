@@ -24,7 +24,7 @@ from schnetpack.interfaces import AtomsConverter
 from schnetpack.nn import CosineCutoff, GaussianRBF
 from schnetpack.representation import PaiNN, SchNet
 
-from schnetpack_egen import GIN, IGN, PPGN, EGenNet, EGenNetPlus
+from schnetpack_egen import GIN, IGN, PPGN, EGenNet, EGenNetPlus, EGenNetPlusMolecular
 from schnetpack_egen.assembly import force_field, property_model
 from schnetpack_egen.data.intake import Intake
 from schnetpack_egen.data.readers.smiles import embed
@@ -42,6 +42,7 @@ NETWORKS = {
     "ign": IGN,
     "ppgn": PPGN,
 }
+FOR_PROPERTIES = NETWORKS | {"molecular": EGenNetPlusMolecular, "gin": GIN}
 RADIUS, BONDS = {"base": "radius", "cutoff": 4.0}, {"base": "bonds", "power": 2}
 SMILES = ["C" * n + end for n in range(1, 9) for end in ("", "O", "N", "F", "C=O")]
 QUICK = [
@@ -63,7 +64,7 @@ def network(name, width=16, depth=2, cutoff=4.0, seed=0):
     return (
         GIN(width, depth)
         if name == "gin"
-        else NETWORKS[name](width, depth, GaussianRBF(8, cutoff), CosineCutoff(cutoff))
+        else FOR_PROPERTIES[name](width, depth, GaussianRBF(8, cutoff), CosineCutoff(cutoff))
     )
 
 
@@ -71,8 +72,10 @@ def untrained_force_field(name="egennet_plus", graph=RADIUS, **settings):
     return force_field(network(name, **settings), graph).double().eval()
 
 
-def untrained_property_model(name="egennet", graph=BONDS, axes=2, **settings):
-    model = property_model(network(name, **settings), graph, ["size", "total"], ["total"], axes=axes)
+def untrained_property_model(name="egennet", graph=BONDS, axes=2, pooling="max", **settings):
+    model = property_model(
+        network(name, **settings), graph, ["size", "total"], ["total"], axes=axes, pooling=pooling
+    )
     return model.double().eval()
 
 

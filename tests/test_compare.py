@@ -34,7 +34,10 @@ def test_training_carries_on_without_repeating_finished_runs(folder, capsys):
     assert table.y_mae["egennet"] == pytest.approx(metrics(first)["test"]["y"]["mae"])
     assert table.graph["painn graph=bonds"] == "bonds, power 2"
 
-    write(folder / "mols.sdf", (folder / "mols.sdf").read_text().replace("<y>\n", "<y>\n-").replace("-1\n", "70\n"))
+    write(
+        folder / "mols.sdf",
+        (folder / "mols.sdf").read_text().replace("<y>\n", "<y>\n-").replace("-1\n", "70\n"),
+    )
     assert main(arguments) == 0 and "finished earlier" not in capsys.readouterr().out
     assert pd.read_csv(folder / "my results (1)/comparison.csv").y_mae[0] != table.y_mae["egennet"]
 
@@ -82,8 +85,8 @@ def test_runs_that_differ_in_any_setting_are_not_taken_for_seeds(folder):
         for seed, decay in enumerate((0.1, 0.1, 0.2))
     ]
     assert group_by_settings(runs) == {
-        "EGenNet, task.optimizer_args.weight_decay 0.1": runs[:2],
-        "EGenNet, task.optimizer_args.weight_decay 0.2": runs[2:],
+        "EGenNetPlusMolecular, task.optimizer_args.weight_decay 0.1": runs[:2],
+        "EGenNetPlusMolecular, task.optimizer_args.weight_decay 0.2": runs[2:],
     }
 
 

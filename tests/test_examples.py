@@ -56,8 +56,15 @@ def test_the_manuals_new_kind_of_target(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(write(tmp_path / "positive.py", code).parent)
     monkeypatch.setitem(KINDS, "positive", import_module("positive").Positive)
     source = write(tmp_path / "m.csv", "smiles,rate\n" + "".join(f"{s},{2.0 ** -len(s)}\n" for s in SMILES))
-    settings = "data.source=m.csv", "globals.targets=[rate]", "globals.kinds={rate:positive}", "data.min_epoch_samples=500"
-    rates = predict(train(tmp_path, "experiment=property", *settings, "data.max_epoch_samples=500"), source).rate
+    settings = (
+        "data.source=m.csv",
+        "globals.targets=[rate]",
+        "globals.kinds={rate:positive}",
+        "data.min_epoch_samples=500",
+    )
+    rates = predict(
+        train(tmp_path, "experiment=property", *settings, "data.max_epoch_samples=500"), source
+    ).rate
     assert np.abs(np.log2(rates) + [len(s) for s in SMILES]).mean() < 1
 
 

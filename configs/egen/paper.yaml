@@ -6,6 +6,7 @@ globals:
 
 model:
   axes: 0
+  pooling: max
   representation:
     n_atom_basis: 256
     n_interactions: 6
@@ -15,6 +16,7 @@ data:
   max_epoch_samples: 1000000
 
 task:
+  smoothing: 0.0
   optimizer_cls: torch.optim.AdamW
   optimizer_args:
     weight_decay: 1e-4

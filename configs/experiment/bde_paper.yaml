@@ -2,6 +2,7 @@
 defaults:
   - bde
   - /egen/paper
+  - override /model/representation: egennet
   - _self_
 
 run:

@@ -2,6 +2,8 @@
 # Generated phosphines that ship with the package; see scripts/make_demo_data.py.
 defaults:
   - property
+  - /egen/shapes
+  - override /model/representation: egennet
   - _self_
 
 run:
@@ -10,9 +12,6 @@ run:
 globals:
   targets: [sterimol_B5, sterimol_L, sterimol_burB5, sterimol_burL]
   minutes: 1.5
-
-model:
-  axes: 4
 
 data:
   dataset: demo

@@ -2,6 +2,7 @@
 defaults:
   - drugs
   - /egen/paper
+  - override /model/representation: egennet
   - _self_
 
 run:

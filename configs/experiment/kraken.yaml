@@ -2,6 +2,8 @@
 defaults:
   - property
   - /egen/marcel
+  - /egen/shapes
+  - override /model/representation: egennet
   - _self_
 
 run:
@@ -10,9 +12,6 @@ run:
 globals:
   targets: [sterimol_B5, sterimol_L, sterimol_burB5, sterimol_burL]
   lr: 1.2e-2
-
-model:
-  axes: 4
 
 data:
   dataset: kraken

@@ -15,7 +15,14 @@ globals:
   extensive: []
   kinds: null
   inputs: []
-  # On a sparse graph, depth buys more than width.
   sparse_graph: bonds
-  egennet_width: 32
-  egennet_depth: 8
+  # Of whichever EGenNet is chosen
+  egennet_width: ${oc.select:globals.preferred_width,null}
+  egennet_depth: ${oc.select:globals.preferred_depth,null}
+  # egennet_plus in its form for molecules
+  plus_network: schnetpack_egen.EGenNetPlusMolecular
+  plus_basis: schnetpack.nn.GaussianRBF
+  plus_n_rbf: 30
+
+task:
+  smoothing: 0.2

@@ -1,5 +1,5 @@
 defaults:
-  - representation: egennet
+  - representation: egennet_plus
 
 _target_: schnetpack_egen.assembly.property_model
 _convert_: all
@@ -10,5 +10,6 @@ kinds: ${globals.kinds}
 protocol: ${data.protocol}
 rdkit_features: ${data.rdkit_features}
 paired: false
+pooling: attention
 axes: 0
 chiral: false

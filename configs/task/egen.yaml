@@ -3,6 +3,7 @@ compile: ${globals.compile}
 minutes: ${globals.minutes}
 init_from: ${globals.init_from}
 resumed_from: ${run.ckpt_path}
+smoothing: 0.0
 energy_weight: 1.0
 stress_weight: 1.0
 optimizer_cls: schnetpack_egen.training.optimizer.Soap

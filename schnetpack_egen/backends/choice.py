@@ -40,6 +40,6 @@ def forward_function(
     """The model's outputs for a batch that this package built, on the CPU kernels if possible."""
 
     def on_kernels(batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return model.read_out(native.native_egennet(model.representation, model.prepare_inputs(dict(batch))))
+        return model.read_out(native.run(model.representation, model.prepare_inputs(dict(batch))))
 
     return on_kernels if choose(model, setting) == "kernels" else lambda batch: model.compute(dict(batch))

@@ -2,18 +2,9 @@
 // pass recomputes the gates. Edges are sorted by receiver and the width is a multiple of 16.
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
 #include <vector>
 
-#if defined(__AVX512F__)
-constexpr int LANES = 16;
-#elif defined(__AVX__)
-constexpr int LANES = 8;
-#else
-constexpr int LANES = 4;
-#endif
-typedef float Vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef int64_t Index;
+#include "vectors.h"
 
 // Field order matches `_Block` in native.py. Gradients use the same struct; the first block has no
 // `mixed` and no `norm_gate`.
@@ -33,8 +24,6 @@ struct Graph {
   const Index *starts, *senders, *numbers, *kinds;
   const float *vectors, *radial, *envelope;
 };
-
-static inline Vec &at(const float *p) { return *(Vec *)p; }
 
 // The twelfth convergent of Lambert's continued fraction: within 3e-7 of tanh everywhere.
 static inline Vec fast_tanh(Vec x) {

@@ -1,30 +1,20 @@
 """EGenNet on the CPU kernels of `kernels.cpp`: float32, with gradients for the weights only."""
 
 import ctypes
-import functools
-import hashlib
-import os
-import platform
-import shutil
-import subprocess
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 from schnetpack import properties
-from torch import Tensor, nn
+from torch import Tensor
 
-from schnetpack_egen.cache_folder import build_once, code_cache, digest
+from schnetpack_egen.backends.library import check_indices, empty, kernels, pointers, row_starts
+from schnetpack_egen.backends.native_messages import native_messages
 from schnetpack_egen.nn.egennet import EGenNet
+from schnetpack_egen.nn.egennet_molecular import EGenNetPlusMolecular
 from schnetpack_egen.nn.embedding import N_EDGE_KINDS, EdgeInputs
 from schnetpack_egen.nn.ops import NORM_SOFTENING, smooth_norm
 from schnetpack_egen.schema.fields import N_ELEMENTS
-
-SOURCE = Path(__file__).with_name("kernels.cpp")
-# Not -march=native: a home folder is often shared by the different nodes of a cluster.
-VECTOR_FLAGS = {"AVX512": ["-mavx512f", "-mavx512dq", "-mfma"], "AVX2": ["-mavx2", "-mfma"]}
 
 
 class _Block(ctypes.Structure):
@@ -42,86 +32,33 @@ class _Graph(ctypes.Structure):
     )
 
 
-@functools.cache
-def kernels() -> ctypes.CDLL | None:
-    """The library, compiled on first use, or None after one warning."""
-    flags = ["-O3", "-std=c++17", "-shared", "-fPIC", "-fno-math-errno", "-ffp-contract=fast"]
-    flags += VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), [])
-
-    def compile_into(folder: Path) -> None:
-        command = [os.environ.get("CXX", "c++"), *flags, str(SOURCE), "-o", str(folder / "kernels.so")]
-        subprocess.run(command, check=True, capture_output=True)
-        (folder / "sha256").write_text(_checksum(folder))
-
-    try:
-        folder = code_cache() / f"kernels-{digest(SOURCE.read_text(), flags, platform.platform())}"
-        # Loading a library that is cut short ends the process with a bus error, so look first.
-        if folder.exists() and not _is_whole(folder):
-            shutil.rmtree(folder, ignore_errors=True)
-        return ctypes.CDLL(str(build_once(folder, compile_into) / "kernels.so"))
-    except (OSError, subprocess.CalledProcessError) as error:
-        warnings.warn(f"No working C++ compiler, so the slower eager path is used ({error}).", stacklevel=2)
-        return None
-
-
-def _checksum(folder: Path) -> str:
-    return hashlib.sha256((folder / "kernels.so").read_bytes()).hexdigest()
-
-
-def _is_whole(folder: Path) -> bool:
-    try:
-        return (folder / "sha256").read_bytes() == _checksum(folder).encode()
-    except OSError:
-        return False
-
-
-def _pointers(
-    tensors: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], dtype: torch.dtype = torch.float32
-) -> list[ctypes.c_void_p]:
-    """The only way into C++, which trusts what it is given."""
-    for tensor, shape in zip(tensors, shapes, strict=True):
-        if not (tensor.dtype == dtype and tensor.shape == shape and tensor.is_cpu and tensor.is_contiguous()):
-            raise TypeError(
-                f"the kernel needs a contiguous {dtype} array of shape {shape} on the CPU, "
-                f"got {tensor.dtype} of shape {tuple(tensor.shape)} on {tensor.device}"
-            )
-    return [ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors]
-
-
 def _block(graph: _Graph, arrays: Sequence[Tensor]) -> Any:
     """The first block has one gate and neither of the last two arrays."""
     atoms, width, is_first = graph.atoms, graph.width, len(arrays) == 6
     gates, table = width if is_first else 2 * width, (N_ELEMENTS, width)
     shapes = [(graph.rbf, gates), (gates,), table, table, (N_EDGE_KINDS, width), (atoms, width)]
     return ctypes.byref(
-        _Block(*_pointers(arrays, shapes + [(atoms, 3, width), (atoms, gates)] * (not is_first)))
+        _Block(*pointers(arrays, shapes + [(atoms, 3, width), (atoms, gates)] * (not is_first)))
     )
 
 
 def _outputs(graph: _Graph, vectors: Tensor, norms: Tensor) -> list[ctypes.c_void_p]:
-    return _pointers([vectors, norms], [(graph.atoms, 3, graph.width), (graph.atoms, graph.width)])
-
-
-def _empty(*shape: int) -> Tensor:
-    return torch.empty(shape, dtype=torch.float32, device="cpu")
+    return pointers([vectors, norms], [(graph.atoms, 3, graph.width), (graph.atoms, graph.width)])
 
 
 def _graph(edges: EdgeInputs, numbers: Tensor, width: int) -> _Graph:
     n_atoms, n_edges, n_rbf = len(numbers), len(edges.i), edges.radial.shape[1]
-    limits = (edges.i, n_atoms), (edges.j, n_atoms), (numbers, N_ELEMENTS), (edges.kinds, N_EDGE_KINDS)
-    if any(len(index) and not 0 <= index.numpy().min() <= index.numpy().max() < end for index, end in limits):
-        raise IndexError("an atom, element or kind of edge is out of range")
-    if (edges.i[1:] < edges.i[:-1]).any():
-        raise ValueError("the kernel needs edges that are sorted by receiver")
-    starts = torch.searchsorted(edges.i, torch.arange(n_atoms + 1))
+    for indices_of_one_kind, end in (edges.j, n_atoms), (numbers, N_ELEMENTS), (edges.kinds, N_EDGE_KINDS):
+        check_indices(indices_of_one_kind, end)
+    starts = row_starts(edges.i, n_atoms)
     indices = [array.long().contiguous() for array in (starts, edges.j, numbers, edges.kinds)]
     reals = [array.contiguous() for array in (edges.vectors, edges.radial, edges.envelope)]
     graph = _Graph(
         n_atoms,
         width,
         n_rbf,
-        *_pointers(indices, [(n_atoms + 1,), (n_edges,), (n_atoms,), (n_edges,)], torch.int64),
-        *_pointers(reals, [(n_edges, 3), (n_edges, n_rbf), (n_edges,)]),
+        *pointers(indices, [(n_atoms + 1,), (n_edges,), (n_atoms,), (n_edges,)], torch.int64),
+        *pointers(reals, [(n_edges, 3), (n_edges, n_rbf), (n_edges,)]),
     )
     graph.keep_alive = indices, reals
     return graph
@@ -139,7 +76,7 @@ class _FusedBlock(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, graph: _Graph, *arrays: Tensor) -> tuple[Tensor, Tensor]:
         arrays = tuple(array.contiguous() for array in arrays)
-        vectors, norms = _empty(graph.atoms, 3, graph.width), _empty(graph.atoms, graph.width)
+        vectors, norms = empty(graph.atoms, 3, graph.width), empty(graph.atoms, graph.width)
         _run_block(graph, arrays, vectors, norms)
         ctx.library, ctx.graph = kernels(), graph
         ctx.save_for_backward(vectors, norms, *arrays)
@@ -161,13 +98,18 @@ class _FusedBlock(torch.autograd.Function):
         return None, *gradients
 
 
-def supports(representation: nn.Module) -> bool:
-    """Whether `native_egennet` can stand in for this representation, given that no forces are wanted."""
-    if type(representation) is not EGenNet or representation.n_atom_basis % 16:
+def supports(network: Any) -> bool:
+    """Whether `run` can stand in for this representation, given that no forces are wanted."""
+    if type(network) not in (EGenNet, EGenNetPlusMolecular):
         return False
-    weight = representation.final_mix.weight
-    trains_geometry = [*representation.radial_basis.parameters(), *representation.cutoff_fn.parameters()]
-    return weight.is_cpu and weight.dtype == torch.float32 and not trains_geometry and kernels() is not None
+    weight, sizes = next(network.parameters()), (network.n_atom_basis, getattr(network, "n_radial", 0))
+    trains_geometry = [*network.radial_basis.parameters(), *network.cutoff_fn.parameters()]
+    is_plain = weight.is_cpu and weight.dtype == torch.float32 and not trains_geometry
+    return is_plain and not any(size % 16 for size in sizes) and kernels() is not None
+
+
+def run(network: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    return native_egennet(network, inputs) if type(network) is EGenNet else network(inputs, native_messages)
 
 
 def native_egennet(network: EGenNet, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -194,8 +136,8 @@ def _with_gradients(network: Any, graph: _Graph, inputs: dict[str, Tensor]) -> T
 
 def _in_place(network: Any, graph: _Graph, inputs: dict[str, Tensor]) -> Tensor:
     """All blocks share their arrays: for a large structure, fresh memory costs as much as the arithmetic."""
-    vectors, mixed = (_empty(graph.atoms, 3, graph.width) for _ in range(2))
-    norms, gates = _empty(graph.atoms, graph.width), _empty(graph.atoms, 2 * graph.width)
+    vectors, mixed = (empty(graph.atoms, 3, graph.width) for _ in range(2))
+    norms, gates = empty(graph.atoms, graph.width), empty(graph.atoms, 2 * graph.width)
     for block in network.blocks:
         arrays = [array.contiguous() for array in _block_weights(block, inputs)]
         if block.theta is not None:

@@ -19,7 +19,7 @@ from schnetpack import properties
 from torch import Tensor, nn
 
 from schnetpack_egen.backends.cuda_graphs import Replayer
-from schnetpack_egen.backends.native import kernels
+from schnetpack_egen.backends.library import kernels
 from schnetpack_egen.nn.ops import sum_by
 from schnetpack_egen.schema import fields
 

@@ -54,7 +54,7 @@ def _write(folder: Path, store: Store, spec: GraphSpec) -> None:
             largest = first + int(store["n_atoms"][first:last].argmax())
             raise InputError(f"{store.origin(largest)}: {error}") from error
 
-    with tqdm(desc="Graphs", total=len(store), unit=" structures", delay=1) as progress:
+    with tqdm(desc="Graphs", total=len(store), unit=" structures", delay=1, disable=None) as progress:
         for first, last in _runs(store):
             points, edges = build(first, last)
             columns.append("n_edges", np.bincount(points.owner[edges.i], minlength=last - first), "i8")

@@ -125,6 +125,10 @@ class Intake:
         if spare and source.is_benchmark:
             log.info("%d labels have no structure in %s.", len(spare), source.name)
             return
+        if spare and spare[0][1].atoms and len(spare) < len(known) / 20:  # gaps, and no mismatch of ids
+            message = f"no structure in {source.name} has this id, so its labels are unused"
+            self._notes[message] = {name: f"{row.where} ({name}): {message}" for name, row in spare}
+            return
         for name, row in spare:
             self.reject(BadRecord(row.where, f"no structure in {source.name} has this id", name))
 
@@ -218,6 +222,14 @@ class Intake:
         record.lacks_hydrogens = bool(atoms)
         if atoms and 1 in record.numbers:
             listed = ", ".join(f"{symbols([record.numbers[atom]])}{atom + 1}" for atom in atoms[:5])
+            # Whoever states a multiplicity has computed this very structure, carbenes and all.
+            if (
+                state.states_multiplicity
+                and record.short_of_hydrogens is None
+                and 4 * len(atoms) < (record.numbers == 6).sum()
+            ):
+                record.note, record.lacks_hydrogens = f"hydrogens seem to be missing on {listed}", False
+                return
             raise InputError(
                 f"hydrogens are missing on {listed}{' and others' * (len(atoms) > 5)}. Add them, or state the "
                 "charge or multiplicity that explains it; data.check_hydrogens=false (--no-hydrogen-check) "

@@ -32,7 +32,7 @@ def write_store(
 
     settings, columns = intake.settings, ColumnWriter(folder)
     with (folder / "origins.txt").open("w", encoding="utf-8") as origins:
-        for chunk in _chunks(tqdm(entries(), "Reading", unit=" structures", delay=1)):
+        for chunk in _chunks(tqdm(entries(), "Reading", unit=" structures", delay=1, disable=None)):
             _append(columns, chunk)
             origins.writelines(f"{entry.record.where} ({entry.record.name})\n" for entry in chunk)
             if with_database:

@@ -21,7 +21,11 @@ def join_fragments(points: Points, edges: Edges) -> Edges:
     while True:
         fragment = edges.components(len(points))
         # A pair that has come to lie within a fragment stays there, so a cell needs one search only.
-        links = _periodic_links(links, edges, fragment) if points.periodic else _free_links(points, edges, fragment)
+        links = (
+            _periodic_links(links, edges, fragment)
+            if points.periodic
+            else _free_links(points, edges, fragment)
+        )
         if not len(links):
             return edges
         lengths = points.lengths(links)
@@ -80,7 +84,9 @@ def _periodic_links(pairs: Edges, edges: Edges, fragment: np.ndarray) -> Edges:
     loops = home[edges.i] + edges.shifts - home[edges.j]
     endless = np.unique(np.column_stack([fragment[edges.i], loops])[loops.any(axis=1)], axis=0)
     for label in np.unique(endless[:, 0]):
-        inside, own = (slice(*np.searchsorted(column, [label, label + 1])) for column in (labels, endless[:, 0]))
+        inside, own = (
+            slice(*np.searchsorted(column, [label, label + 1])) for column in (labels, endless[:, 0])
+        )
         apart[inside] = _modulo_lattice(apart[inside], endless[own, 1:])
     is_link[inner] = apart.any(axis=1)
     return pairs[is_link]

@@ -169,7 +169,7 @@ def _run(model: EGenModel, protocol: Protocol, items: np.ndarray, sizes: np.ndar
     batches = Batches(protocol.store, model.graph_spec, str(dtype).removeprefix("torch."))
     forward, tally = forward_function(model, "auto"), Tally(output_axes(tasks), sizes, device)
     pieces = batches.split_up(protocol.evaluation(items), 1000 if device.type == "cpu" else 10_000)
-    for piece in tqdm(pieces, "Predicting", unit=" batches", delay=1):
+    for piece in tqdm(pieces, "Predicting", unit=" batches", delay=1, disable=None):
         batch = {key: value.to(device) for key, value in batches[piece].items()}
         with torch.set_grad_enabled(bool(model.required_derivatives)):
             tally.add(batch, forward(batch))

@@ -31,7 +31,7 @@ def harmonics(directions: Tensor) -> tuple[Tensor, Tensor]:
     return torch.stack(second, 1), torch.stack(third, 1)
 
 
-def _steady(n_in: int, n_out: int, bias: bool) -> nn.Linear:
+def steady_linear(n_in: int, n_out: int, bias: bool) -> nn.Linear:
     """A dense layer that starts out keeping the size of its input."""
     layer = nn.Linear(n_in, n_out, bias=bias)
     nn.init.orthogonal_(layer.weight, gain=max(1.0, n_out / n_in) ** 0.5)
@@ -73,12 +73,12 @@ class PlusBlock(nn.Module):
     def __init__(self, width: int, n_radial: int, scale: float, first: bool) -> None:
         super().__init__()
         self.scale = scale
-        self.filters = _steady(n_radial, (2 if first else 5) * width, bias=False)
+        self.filters = steady_linear(n_radial, (2 if first else 5) * width, bias=False)
         self.sent = nn.Sequential(
-            nn.Linear(width, width), nn.SiLU(), _steady(width, (2 if first else 3) * width, bias=True)
+            nn.Linear(width, width), nn.SiLU(), steady_linear(width, (2 if first else 3) * width, bias=True)
         )
-        self.theta = None if first else _steady(width, width, bias=False)
-        self.mix = _steady(width, 2 * width, bias=False)
+        self.theta = None if first else steady_linear(width, width, bias=False)
+        self.mix = steady_linear(width, 2 * width, bias=False)
         self.update = mlp(2 * width, width, 3 * width)
 
     def forward(

@@ -6,11 +6,13 @@ import torch
 from schnetpack import properties
 from torch import Tensor, nn
 
+from schnetpack_egen.errors import InputError
 from schnetpack_egen.nn.axes import N_COORDINATES, LearnedAxes
 from schnetpack_egen.nn.ops import max_by, softmax_by, sum_by
 from schnetpack_egen.pickling import Storable
 from schnetpack_egen.schema import fields
 
+POOLINGS = ("max", "attention")
 MIN_POOLED = 64  # features per atom that are pooled, also from a narrower representation
 
 
@@ -41,7 +43,7 @@ def _over_conformers(values: Tensor, weights: Tensor | None, inputs: dict[str, T
 
 
 class PooledReadout(Storable):
-    """Several targets from the maximum and the mean of atom features, each under its own name.
+    """Several targets from pooled atom features, each under its own name.
 
     The outputs are `scale` times the network's; `AddBaseline` adds the training mean.
 
@@ -53,6 +55,7 @@ class PooledReadout(Storable):
         n_parts: molecules per sample, such as 2 for a catalyst and its complex, adjacent in the batch.
         n_axes: learned axes, about which each atom's coordinates join its features before the pooling.
         axes_from_vectors: take their directions from `vector_representation`.
+        pooling: `max` for the maximum and the mean over atoms, `attention` for a weighted mean and the sum.
     """
 
     scale: Tensor
@@ -66,8 +69,12 @@ class PooledReadout(Storable):
         n_parts: int = 1,
         n_axes: int = 0,
         axes_from_vectors: bool = False,
+        pooling: str = "max",
     ) -> None:
         super().__init__()
+        if pooling not in POOLINGS:
+            raise InputError(f"model.pooling must be one of {', '.join(POOLINGS)}, got {pooling!r}")
+        self.pooling = pooling
         self.n_in, self.ensemble, self.n_parts = n_in, ensemble, n_parts
         self.n_axes, self.axes_from_vectors = n_axes, axes_from_vectors
         self.targets, self.extensive = list(targets), list(extensive)
@@ -88,12 +95,30 @@ class PooledReadout(Storable):
         # Linear: hidden layers after the pooling overfit, and an ensemble stays an average of its conformers.
         self.head = nn.Linear(2 * n_pooled * n_parts, len(self.intensive_keys)) if pools else None
         self.atom_head = mlp(n_in, n_in, len(self.extensive)) if self.extensive else None
+        self.attention = nn.Linear(n_in, n_pooled) if pools and pooling == "attention" else None
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         values = self.values(inputs)
         for place, name in enumerate(self.targets):
             inputs[name] = values[:, self.columns[place]] * self.scale[place]
         return inputs
+
+    def _pool(self, features: Tensor, inputs: dict[str, Tensor]) -> Tensor:
+        structure, sizes = inputs[properties.idx_m], inputs[properties.n_atoms][:, None]
+        if self.attention is None:
+            mean = sum_by(features, structure, sizes.shape[0]) / sizes
+            return torch.cat([max_by(features, structure, sizes.shape[0]), mean], 1)
+        # Bounded scores need no pass for their maximum.
+        weights = self.attention(inputs["scalar_representation"]).clamp(-30, 30).exp()
+        sums = sum_by(torch.cat([features * weights, weights, features], 1), structure, sizes.shape[0])
+        weighted, total_weights, totals = sums.chunk(3, 1)
+        # Solubility grows with a molecule's size, but a cell must equal its supercell.
+        divisors = torch.full_like(sizes, 30)  # about the atoms of a typical one
+        if properties.pbc in inputs:
+            divisors = torch.where(
+                inputs[properties.pbc].reshape(-1, 3).any(1, keepdim=True), sizes, divisors
+            )
+        return torch.cat([weighted / total_weights, totals / divisors], 1)
 
     def values(self, inputs: dict[str, Tensor]) -> Tensor:
         """Before scaling, with the intensive targets first."""
@@ -107,8 +132,7 @@ class PooledReadout(Storable):
         outputs: list[Tensor] = []
         if self.atom_net is not None and self.head is not None:
             features = self.atom_net(atoms if self.axes is None else torch.cat([atoms, self.axes(inputs)], 1))
-            mean = sum_by(features, structure, n_structures) / sizes[:, None]
-            pooled = torch.cat([max_by(features, structure, n_structures), mean], 1)
+            pooled = self._pool(features, inputs)
             pooled = _over_conformers(pooled, weights, inputs)
             if pooled.shape[0] % self.n_parts != 0:
                 raise ValueError(

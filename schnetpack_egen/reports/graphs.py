@@ -54,7 +54,7 @@ def graph_report(
     if limit is not None and limit < 1:
         raise InputError(f"the limit must be at least 1, got {limit}")
     records = islice(first_conformers(structures, spec, id_key=id_key, skip_bad=skip_bad), limit)
-    for record in tqdm(records, "Graphs", unit=" molecules", delay=1, leave=False):
+    for record in tqdm(records, "Graphs", unit=" molecules", delay=1, disable=None, leave=False):
         try:
             rows.append({"id": record.name} | asdict(diagnose(spec, record.points, record.bonds)))
         except InputError as error:

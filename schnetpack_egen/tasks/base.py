@@ -24,10 +24,16 @@ class HeadSettings:
     ensemble: bool = False
     n_parts: int = 1
     n_axes: int = 0
+    pooling_kind: str = "max"
 
     def pooling(self) -> dict[str, Any]:
         """The arguments of a `PooledReadout` that do not depend on its targets."""
-        shared = {"ensemble": self.ensemble, "n_parts": self.n_parts, "n_axes": self.n_axes}
+        shared = {
+            "ensemble": self.ensemble,
+            "n_parts": self.n_parts,
+            "n_axes": self.n_axes,
+            "pooling": self.pooling_kind,
+        }
         return shared | {"n_in": self.width, "axes_from_vectors": self.has_vectors}
 
     def require_single_structures(self, target: Target) -> None:
@@ -95,10 +101,10 @@ class Task:
         return torch.stack([batch[fields.labels][:, column] for column in self.columns], 1)
 
     def loss(self, batch: Batch, outputs: Batch, spread: Tensor, weights: Mapping[str, float]) -> Tensor:
-        """The mean absolute error, with each target in units of its `spread`."""
+        """The mean absolute error, with each target in units of its `spread`, and rounded off near zero."""
         predicted = torch.stack([outputs[name] for name in self.names], 1)
         errors, count = masked_errors(predicted, self.labels(batch))
-        return (errors / spread).sum() / count
+        return rounded_off(errors / spread, weights).sum() / count
 
     def validation_losses(
         self, scores: Scores, spread: list[float], weights: Mapping[str, float]
@@ -139,6 +145,12 @@ def masked_errors(predicted: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Absolute errors, zero where the label is blank, and the number of labels."""
     known = ~labels.isnan()
     return (predicted - labels.nan_to_num()).abs() * known, known.sum().clamp(min=1)
+
+
+def rounded_off(errors: Tensor, weights: Mapping[str, float]) -> Tensor:
+    """A small error pulls less than a large one, which quiets the gradient once most labels are fitted."""
+    radius = weights.get("smoothing", 0.0)
+    return (errors.square() + radius**2).sqrt() - radius if radius else errors
 
 
 def root_mean_square(values: np.ndarray) -> float:

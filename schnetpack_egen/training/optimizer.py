@@ -34,14 +34,22 @@ class Soap(torch.optim.AdamW):
 
     @staticmethod
     def groups(model: nn.Module) -> list[dict[str, Any]]:
-        """One group per shape of dense weight, to be stepped as a stack, and one for all the rest."""
+        """One group per shape of dense weight, to be stepped as a stack, and one for all the rest.
+
+        A layer whose `stacked` is k counts as k layers, which makes its rotations k times cheaper.
+        """
         by_shape = defaultdict(list)
         for layer in model.modules():
             if isinstance(layer, nn.Linear) and all(side in SIDES for side in layer.weight.shape):
-                by_shape[layer.weight.shape].append(layer.weight)
+                by_shape[layer.out_features // getattr(layer, "stacked", 1), layer.in_features].append(
+                    layer.weight
+                )
         taken = {id(weight) for weights in by_shape.values() for weight in weights}
         rest = [parameter for parameter in model.parameters() if id(parameter) not in taken]
-        return [{"params": rest}, *({"params": weights, "matrices": True} for weights in by_shape.values())]
+        return [
+            {"params": rest},
+            *({"params": weights, "matrices": True, "shape": shape} for shape, weights in by_shape.items()),
+        ]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
@@ -64,7 +72,8 @@ class Soap(torch.optim.AdamW):
         moving = [place for place, weight in enumerate(weights) if weight.grad is not None]
         if not moving:
             return
-        gradient = torch.stack([torch.zeros_like(w) if w.grad is None else w.grad for w in weights])
+        gradient = torch.cat([torch.zeros_like(w) if w.grad is None else w.grad for w in weights])
+        gradient = gradient.view(-1, *group.get("shape", weights[0].shape))
         state = self.state[weights[0]]
         if not state:
             state.update(
@@ -86,7 +95,9 @@ class Soap(torch.optim.AdamW):
         ratio = left.mT @ state["mean"] @ right / (state["square"].sqrt() + 1e-8)
         ratio *= (1 - beta2 ** (step - 1)) ** 0.5 / (1 - beta1**step)
         # A new basis can turn the mean into a direction whose recorded square is nearly zero.
-        update = (left @ ratio.clamp_(-1, 1) @ right.mT).unbind()
+        update = (
+            (left @ ratio.clamp_(-1, 1) @ right.mT).flatten(0, 1).split([len(weight) for weight in weights])
+        )
         weights, update = [weights[place] for place in moving], [update[place] for place in moving]
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
         torch._foreach_add_(weights, update, alpha=-group["lr"])

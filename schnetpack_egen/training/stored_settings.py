@@ -21,6 +21,7 @@ NETWORK = (
     "graph",
     "model.axes",
     "model.chiral",
+    "model.pooling",
     "data.rdkit_features",
     "data.strip_hydrogens",
 )
@@ -101,6 +102,7 @@ def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
         stored["globals"]["format"] = 2
         stored["data"] |= {"layout": 1, "group_by": "id", "check_hydrogens": False}
         stored["data"] |= {"charge_key": None, "multiplicity_key": None}
+        stored["model"] |= {"pooling": "max"} if "axes" in stored["model"] else {}
         stored["task"]["resumed_from"] = "${run.ckpt_path}"
         for callback in stored["callbacks"].values():
             if callback.get("_target_") == "schnetpack.train.ModelCheckpoint":
@@ -118,7 +120,12 @@ def _named(config: DictConfig) -> tuple[set[str], list[str]]:
 
 def _chooses_otherwise(config: DictConfig, stored: dict[str, Any], groups: list[str]) -> bool:
     keys = [CHOICES[group] for group in groups if group in _named(config)[0]]
-    return any(OmegaConf.select(config, key) != OmegaConf.select(DictConfig(stored), key) for key in keys)
+    # In format 1, `egennet_plus` meant its form for force fields in every experiment.
+    ours, theirs = (
+        [str(OmegaConf.select(tree, key)).removesuffix("Molecular") for key in keys]
+        for tree in (config, DictConfig(stored))
+    )
+    return ours != theirs
 
 
 def _get(tree: Any, key: str) -> Any:

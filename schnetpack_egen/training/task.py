@@ -44,6 +44,7 @@ class EGenTask(AtomisticTask):
         init_from: a run or model whose weights this one starts from.
         energy_weight, stress_weight: of a force field's loss, beside 1 for the forces.
         resumed_from: the checkpoint that the host is about to load, if any.
+        smoothing: the error, in units of a target's spread, below which the absolute error is rounded off.
     """
 
     optimizer_cls: Any
@@ -58,13 +59,16 @@ class EGenTask(AtomisticTask):
         energy_weight: float = 1.0,
         stress_weight: float = 1.0,
         resumed_from: str | None = None,
+        smoothing: float = 0.0,
         **host_arguments: Any,
     ) -> None:
         super().__init__(model, outputs, **host_arguments)
         check_setting(compile)
         self.compile_setting, self.minutes, self.init_from = compile, minutes, init_from
         self.resumed_from, self.targets = resumed_from, model.card.names
-        self.loss = Objective(model.card.targets, {"energy": energy_weight, "stress": stress_weight})
+        self.loss = Objective(
+            model.card.targets, {"energy": energy_weight, "stress": stress_weight, "smoothing": smoothing}
+        )
         self.n_skipped = self._skipped_in_a_row = 0
         self.identity: dict[str, str] = {}
         self.scores: dict[str, Scores] = {}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from ase import Atoms
-from ase.build import bulk
+from ase.build import bulk, molecule
 from support import (
     BONDS,
     RADIUS,
@@ -67,13 +67,14 @@ def assert_same_step(model, tuned, loss, batch):
 
 @pytest.mark.parametrize("graph", [BONDS, RADIUS, {"base": "full"}], ids=lambda graph: graph["base"])
 @pytest.mark.parametrize(("width", "depth"), [(16, 1), (48, 3)])
-def test_the_kernels_agree_in_values_and_gradients(graph, width, depth):
+@pytest.mark.parametrize("name", ["egennet", "molecular"])
+def test_the_kernels_agree_in_values_and_gradients(name, graph, width, depth):
     # Neither axes nor the full graph take a cell.
     axes, mixed = (2, WITHOUT_CELLS) if graph["base"] == "full" else (0, MOLECULES)
-    model = untrained_property_model("egennet", graph, axes, width=width, depth=depth).float()
+    model = untrained_property_model(name, graph, axes, width=width, depth=depth).float()
     loss = PropertyLoss(["size", "total"])
     assert native.supports(model.representation)
-    for structures in (mixed, MOLECULES[:1]):
+    for structures in (mixed, MOLECULES[:1], [molecule("H2")]):
         batch = labelled(model, structures, 2)
         assert_same_step(model, plain_step(model, loss, True), loss, batch)
         with torch.no_grad():
@@ -126,6 +127,7 @@ def test_a_traced_run_equals_an_eager_one_and_saves_a_plain_model(tmp_path, devi
         "data.source=m.sdf",
         "globals.targets=[size]",
         "data.protocol=ensemble",
+        "model/representation=egennet",
         f"trainer.accelerator={device}",
     ]
     settings += [
@@ -159,18 +161,19 @@ def test_tracing_refuses_a_field_that_it_does_not_know():
         Traced(model, lambda entries: [])(labelled(model, WITHOUT_CELLS, 2) | {"pressure": torch.ones(4)})
 
 
-def test_the_kernels_check_every_operand():
-    model = untrained_property_model().float()
+@pytest.mark.parametrize("name", ["egennet", "molecular"])
+def test_the_kernels_check_every_operand(name):
+    model = untrained_property_model(name).float()
     batch = model.prepare_inputs(labelled(model, WITHOUT_CELLS, 2))
     with torch.autocast("cpu"), pytest.raises(TypeError, match=r"got torch\.bfloat16"):
-        native.native_egennet(model.representation, batch)
+        native.run(model.representation, batch)
     for key, values, error in (
         ("_idx_j", batch["_idx_j"] + 100, IndexError),
         ("_idx_i", batch["_idx_i"].flip(0), ValueError),
-        ("_Rij", batch["_Rij"][1:], TypeError),
+        ("_Rij", batch["_Rij"][1:], (TypeError, RuntimeError)),
     ):
         with pytest.raises(error):
-            native.native_egennet(model.representation, batch | {key: values})
+            native.run(model.representation, batch | {key: values})
 
 
 def test_mixed_precision_trains_on_the_eager_path(tmp_path):

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
-from support import BONDS, CASES, NETWORKS, RADIUS, atoms_of, batch_for, network
+from support import BONDS, CASES, FOR_PROPERTIES, RADIUS, atoms_of, batch_for, network
 
 from schnetpack_egen import predict
 from schnetpack_egen.assembly import property_model
 
 
 @pytest.mark.parametrize("graph", [BONDS, RADIUS], ids=lambda graph: graph["base"])
-@pytest.mark.parametrize("name", [*NETWORKS, "gin"])
+@pytest.mark.parametrize("name", FOR_PROPERTIES)
 def test_only_a_chiral_model_tells_mirror_images_apart(name, graph):
     atoms = atoms_of("C[C@H](N)CO")
     turned, mirrored = atoms.copy(), atoms.copy()

@@ -9,6 +9,7 @@ from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_s
 from scipy.spatial.transform import Rotation
 from support import (
     BONDS,
+    FOR_PROPERTIES,
     NETWORKS,
     RADIUS,
     atoms_of,
@@ -21,7 +22,7 @@ from torch.testing import assert_close
 
 from schnetpack_egen import EGenCalculator
 
-ALL, GEOMETRIC = [*NETWORKS, "gin"], list(NETWORKS)
+ALL, GEOMETRIC = list(FOR_PROPERTIES), list(NETWORKS)
 LOCAL = ["egennet", "egennet_plus", "schnet", "painn"]
 GRAPHS = [RADIUS, BONDS, {"base": "knn", "k": 3}, {"base": "full"}]
 STRUCTURES = [
@@ -88,9 +89,12 @@ def test_a_batch_equals_its_members(name, graph):
 
 
 @pytest.mark.parametrize("graph", GRAPHS[:3], ids=lambda graph: graph["base"])
-@pytest.mark.parametrize("name", [*LOCAL, "gin"])
+@pytest.mark.parametrize("name", [*LOCAL, "gin", "molecular"])
 def test_a_cell_equals_its_supercell_and_its_wrapped_self(name, graph):
-    model, cell = untrained_property_model(name, graph, axes=0), rattled(bulk("SiC", "zincblende", 4.36))
+    model, cell = (
+        untrained_property_model(name, graph, 0, "attention" if name == "molecular" else "max"),
+        rattled(bulk("SiC", "zincblende", 4.36)),
+    )
     shifted = cell.copy()
     shifted.positions[1] += 3 * cell.cell[0] - cell.cell[2]
     result = model(batch_for(model, cell, cell.repeat((2, 1, 3)), shifted))
@@ -107,7 +111,7 @@ def test_symmetric_and_edgeless_structures_give_finite_gradients(name, graph):
     for atoms in structures + [bulk("Cu")] * (name in LOCAL):
         for dtype in (torch.float32, torch.float64):
             model = (
-                (untrained_property_model if name == "gin" else untrained_force_field)(name, graph)
+                (untrained_force_field if name in NETWORKS else untrained_property_model)(name, graph)
                 .to(dtype)
                 .train()
             )

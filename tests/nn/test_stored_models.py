@@ -8,14 +8,14 @@ import torch
 from ase.build import bulk, fcc111, molecule
 from schnetpack.interfaces import AtomsConverter
 from schnetpack.transform import MatScipyNeighborList
-from support import NETWORKS, atoms_of, batch_for, untrained_force_field, untrained_property_model
+from support import FOR_PROPERTIES, atoms_of, batch_for, untrained_force_field, untrained_property_model
 
 import schnetpack_egen
 from schnetpack_egen import GraphNeighborList, InputError, load_run, predict
 from schnetpack_egen.moved import MOVED
 
 
-@pytest.mark.parametrize("name", [*NETWORKS, "gin"])
+@pytest.mark.parametrize("name", FOR_PROPERTIES)
 def test_a_saved_model_names_no_internal_module_and_reloads(name):
     model, stream = untrained_property_model(name), io.BytesIO()
     torch.save(model, stream)

@@ -168,7 +168,7 @@ def test_compare_ranks_each_kind_by_its_own_metric(run, tmp_path, capsys):
     assert "polar (AUC)" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["egennet_plus", "schnet", "painn", "gin", "ppgn"])
+@pytest.mark.parametrize("name", ["egennet", "schnet", "painn", "gin", "ppgn"])
 def test_every_representation_takes_every_kind_and_input(tmp_path, name):
     ase.io.write(tmp_path / "kinds.xyz", FRAMES[:30])
     run = train(tmp_path, *SETTINGS, f"model/representation={name}", "model.chiral=true")

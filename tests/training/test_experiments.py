@@ -87,7 +87,7 @@ def test_the_paper_sized_configs(tmp_path, dataset):
             ["model/representation=painn", "graph=bonds", "graph.power=3", "data.rdkit_features=true"],
             "bonds, power 3",
         ),
-        (["model/representation=egennet_plus", "graph=knn"], "4-nearest"),
+        (["model/representation=egennet", "graph=knn"], "4-nearest"),
         (["graph=radius", "graph.cutoff=3"], "radius 3 Å"),
         (
             ["graph.bonds_from=file", "data.rdkit_features=true", "data.strip_hydrogens=true"],
@@ -109,6 +109,25 @@ def test_representations_graphs_and_features(tmp_path, overrides, graph):
     assert sum(abs(table[name] - size_of(SMILES[int(name[1:])])) for name in held_out) == pytest.approx(
         total, rel=1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ([], ("EGenNetPlusMolecular", 64, 4)),
+        (["model/representation=egennet"], ("EGenNet", 32, 8)),
+        (
+            ["globals.egennet_width=48", "model.representation.n_interactions=2"],
+            ("EGenNetPlusMolecular", 48, 2),
+        ),
+    ],
+)
+def test_the_default_network_and_the_ways_to_size_it(tmp_path, overrides, expected):
+    labelled_sdf(tmp_path / "mols.sdf")
+    network = load_run(
+        train(tmp_path, *OWN, *overrides, quick=["+trainer.max_steps=1", "logger=csv"])
+    ).representation
+    assert (type(network).__name__, network.n_atom_basis, network.n_interactions) == expected
 
 
 def test_the_demo_learns_and_prints_its_error_beside_the_means(tmp_path, capsys):

@@ -131,7 +131,7 @@ def test_a_batch_that_is_not_finite_is_skipped_at_its_step(folder, monkeypatch):
 
 def test_a_prediction_that_is_no_number_is_an_error(folder, property_run):
     model = load_run(property_run)
-    model.representation.own_features.elements.data[7] = torch.nan
+    model.representation.embedding.elements.data[7] = torch.nan
     with pytest.raises(InputError, match="prediction of size for 'm2' is not finite"):
         predict(model, folder / "mols.sdf")
 

@@ -85,6 +85,22 @@ def test_soap_steps_no_further_than_a_sign_step_when_the_gradient_turns():
     assert 0.001 < longest <= 0.01
 
 
+def test_soap_steps_a_stacked_layer_as_it_would_its_parts():
+    torch.manual_seed(0)
+    whole, parts = (
+        torch.nn.Linear(8, 16, bias=False),
+        torch.nn.ModuleList(torch.nn.Linear(8, 8, bias=False) for _ in "ab"),
+    )
+    whole.stacked, whole.weight.data = 2, torch.cat([part.weight.data for part in parts])
+    optimizers = Soap(Soap.groups(whole)), Soap(Soap.groups(parts))
+    for _ in range(5):
+        whole.weight.grad = torch.randn(16, 8)
+        parts[0].weight.grad, parts[1].weight.grad = whole.weight.grad.chunk(2)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(whole.weight, torch.cat([part.weight for part in parts]))
+
+
 def test_soap_leaves_a_frozen_weight_alone():
     torch.manual_seed(0)
     layers = torch.nn.Sequential(torch.nn.Linear(12, 12), torch.nn.Linear(12, 12), torch.nn.Linear(12, 10))

@@ -16,3 +16,6 @@ model:
 
 globals:
   preferred_graph: ${oc.select:globals.sparse_graph,radius}
+  # For properties. On a sparse graph, depth buys more than width.
+  preferred_width: 32
+  preferred_depth: 8

@@ -1,0 +1,8 @@
+# @package _global_
+# For targets that measure a molecule's shape, which its outermost atoms decide.
+model:
+  axes: 4
+  pooling: max
+
+task:
+  smoothing: 0.0
