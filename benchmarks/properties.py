@@ -37,7 +37,11 @@ TASKS = {
     "nmr": (5, {"Shift": "atom"}, NMR),
     "nmr_long": (10, {"Shift": "atom"}, NMR),
     "esol": (2, {SOLUBILITY: None}, ["data.source={data}/moleculenet/esol.csv"]),
-    "lipophilicity": (10, {"exp": None}, ["data.source={data}/moleculenet/lipophilicity.csv"]),
+    "lipophilicity": (
+        10,
+        {"exp": None},
+        ["data.source={data}/moleculenet/lipophilicity.csv", "data.skip_bad=true"],
+    ),
     "bbbp": (5, {"p_np": "class"}, ["data.source={data}/moleculenet/bbbp.csv", "data.skip_bad=true"]),
     "stereocentres": (5, {"cip": "class"}, ["data.source=stereocentres.csv", "model.chiral=true"]),
 }

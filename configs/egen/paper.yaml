@@ -12,6 +12,7 @@ model:
     n_interactions: 6
 
 data:
+  batch_size: ${egen.cuda_or:128,16}
   min_epoch_samples: 1
   max_epoch_samples: 1000000
 

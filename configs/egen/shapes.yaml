@@ -4,5 +4,8 @@ model:
   axes: 4
   pooling: max
 
+data:
+  batch_size: 16
+
 task:
   smoothing: 0.0

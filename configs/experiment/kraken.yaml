@@ -15,3 +15,4 @@ globals:
 
 data:
   dataset: kraken
+  batch_size: ${egen.cuda_or:128,16}

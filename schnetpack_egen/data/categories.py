@@ -56,10 +56,10 @@ class Categories:
             found = f"{self.name}{where} is {word!r}"
             if self.is_final:
                 raise InputError(f"{found}, which was absent from training; that had {', '.join(self.words)}")
-            if is_number(word) and not word.lstrip("+-").isdecimal():
-                raise InputError(f"{found}, but a class is a word or a whole number")
             if self.words and is_number(word) != is_number(self.words[0]):
                 raise InputError(f"{found}, but {self.words[0]!r} elsewhere; use either numbers or words")
+            if is_number(word) and not word.lstrip("+-").isdecimal():
+                raise InputError(f"{found}, but a class is a word or a whole number")
             if len(self.words) == MAX_CATEGORIES:
                 raise InputError(f"{found}, which is one more than the limit of {MAX_CATEGORIES} categories")
             self._codes[word.casefold()] = len(self.words)

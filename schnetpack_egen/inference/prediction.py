@@ -146,6 +146,7 @@ def _settings(
     as_trained = {name: getattr(card, name) for name in ModelCard.READING}
     # What named and weighted the training structures is used again wherever the new file has it too.
     as_trained |= {f"usual_{key}": as_trained.pop(key) for key in ("id_key", "weight_key")}
+    as_trained["check_hydrogens"] = card.check_hydrogens
     as_trained["group_by_name"] &= not per_structure
     return DataSettings(
         targets=tuple(card.names) if labelled else (),
@@ -158,7 +159,7 @@ def _settings(
         chemistry=card.rdkit_features or model.graph_spec.needs_file_bonds,
         units={target.name: target.unit for target in card.targets if target.unit},
         compounds=False,
-        **{"check_hydrogens": card.check_hydrogens} | as_trained | given,
+        **as_trained | given,
     )
 
 

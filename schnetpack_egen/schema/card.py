@@ -35,7 +35,7 @@ class ModelCard:
     charge_key: str | None = CHARGE
     multiplicity_key: str | None = MULTIPLICITY
     has_weights: bool = False
-    force_keys: dict[str, str | None] | None = None
+    force_keys: dict[str, Any] | None = None
     started_from: str | None = None
 
     # The data settings of training that prediction reads its input with

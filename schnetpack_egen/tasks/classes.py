@@ -55,7 +55,7 @@ class Classification(Task):
         for target, own in zip(self.targets, shares, strict=True):
             if np.count_nonzero(own) < 2:
                 raise InputError(
-                    f"{target.name} has only the class {target.classes[own.argmax()]!r} in training"
+                    f"{target.name} has only the class {target.classes[int(own.argmax())]!r} in training"
                 )
         head.sizes = [len(target.classes) for target in self.targets]
         head.logits = PooledReadout(**head.logits.arguments() | {"targets": _numbered(head.sizes)})

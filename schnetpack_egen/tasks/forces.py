@@ -1,7 +1,7 @@
 """An energy with its forces and stress, in eV and Å."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from schnetpack.atomistic import Strain
@@ -27,7 +27,7 @@ def enable_stress(model: EGenModel) -> None:
 
 
 class ForceField(Regression):
-    head_type: Any = EnergyReadout
+    head_type: ClassVar[Any] = EnergyReadout
 
     def heads(self, settings: HeadSettings) -> list[nn.Module]:
         return [EnergyReadout(settings.width), Derivatives()]

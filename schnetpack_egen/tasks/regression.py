@@ -1,7 +1,7 @@
 """One number per molecule: `intensive`, or `extensive` where it is a sum over atoms."""
 
 import logging
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Regression(Task):
-    head_type: Any = PooledReadout
+    head_type: ClassVar[Any] = PooledReadout
 
     @property
     def sums(self) -> list[str]:
@@ -38,7 +38,7 @@ class Regression(Task):
         spread, scale = np.zeros((2, len(self.names)))
         for column, name in enumerate(self.names):
             known = ~np.isnan(training.values[name])
-            values, sizes = training.values[name][known], 1.0
+            values, sizes = training.values[name][known], np.ones(1)
             if name in self.sums:
                 baseline[elements, column] = _per_element(counts[known], values, elements, references)
                 residuals, sizes = values - counts[known] @ baseline[elements, column], training.sizes[known]

@@ -22,6 +22,8 @@ PENDING_CONFIG = Path(".config.pending.yaml")  # a resumed run's settings, until
 class ModelCheckpoint(train.ModelCheckpoint):
     """Named as the host's is, since Lightning files a callback's state under its class name."""
 
+    best_model_path: str
+
     def __init__(self, *arguments: Any, **named: Any) -> None:
         super().__init__(*arguments, **{"enable_version_counter": False} | named)
 

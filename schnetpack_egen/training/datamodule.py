@@ -115,7 +115,10 @@ class EGenDataModule(pl.LightningDataModule):
         self.dataset, self.url, self.layout, self.spec = dataset, url, layout, GraphSpec(**graph)
         self.references = settings.pop("reference_energies", None)
         self.rdkit_features = settings.pop("rdkit_features", False)
-        self.sampling, self.loading = (group(**_take(settings, group)) for group in (Sampling, Loading))
+        self.sampling, self.loading = (
+            Sampling(**_take(settings, Sampling)),
+            Loading(**_take(settings, Loading)),
+        )
         self.split_settings = SplitSettings(
             settings.pop("split", "molecule"),
             settings.pop("split_seed", 0),
@@ -136,6 +139,7 @@ class EGenDataModule(pl.LightningDataModule):
         units = {str(name): str(unit) for name, unit in (settings.pop("units", None) or {}).items()}
         if unknown := set(units) - {target.name for target in declared}:
             raise InputError(f"data.units names {min(unknown)!r}, which is not a target")
+        settings.setdefault("group_by_name", not forces)
         return DataSettings(
             targets=tuple(target.name for target in declared),
             forms=forms,
@@ -148,7 +152,7 @@ class EGenDataModule(pl.LightningDataModule):
             fold_key=split_key if split.folds else None,
             scaffolds=split.strategy == "scaffold",
             chemistry=self.rdkit_features or self.spec.needs_file_bonds,
-            **{"group_by_name": not forces} | _take(settings, READING),
+            **_take(settings, READING),
         )
 
     @property

@@ -62,7 +62,7 @@ class RunFolder(Callback):
                 "Keeping the run's own %s. Naming a key on the command line changes it.", ", ".join(self.kept)
             )
 
-    def on_job_end(self, config: DictConfig, **_: Any) -> None:
+    def on_job_end(self, config: DictConfig, job_return: Any, **_: Any) -> None:
         if self.lock is not None:
             PENDING_CONFIG.unlink(missing_ok=True)
             self.lock.release()

@@ -1,6 +1,7 @@
 """Choose the reader for a file or a folder."""
 
 import gzip
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from schnetpack_egen.data.records import ReadOptions, Records
 from schnetpack_egen.data.text import naming_failures
 from schnetpack_egen.errors import InputError
 
-STRUCTURES = dict.fromkeys((".sdf", ".sd", ".mol"), read_sdf) | {".mol2": read_mol2}
+STRUCTURES: dict[str, Callable[..., Records]] = dict.fromkeys((".sdf", ".sd", ".mol"), read_sdf) | {
+    ".mol2": read_mol2
+}
 STRUCTURES |= dict.fromkeys((".xyz", ".extxyz"), read_xyz)
 STREAMS = STRUCTURES | {".smi": read_smi}
 TABLES = (".csv", ".tsv", ".txt")
