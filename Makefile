@@ -3,7 +3,7 @@ BIN := .venv/bin
 .PHONY: demo test lint install
 
 demo: install
-	$(BIN)/spktrain experiment=demo run.id=demo
+	PYTHONWARNINGS=ignore::FutureWarning $(BIN)/spktrain experiment=demo run.id=demo
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
@@ -20,7 +20,8 @@ $(BIN)/pip:
 	python="$$(sh scripts/find_python.sh)" && "$$python" -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e .
+	@echo "Installing into .venv, which takes a few minutes."
+	@$(BIN)/pip install --quiet -e .
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip

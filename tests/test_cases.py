@@ -9,11 +9,11 @@ from ase.cluster import Icosahedron
 from ase.collections import g2
 from rdkit import Chem
 from rdkit.Chem import rdDepictor
-from support import CASES, atoms_of, mol, prepare, sdf_record, split, train, write
+from support import CASES, SMILES, atoms_of, mol, prepare, sdf_record, split, train, write
 
 from schnetpack_egen import InputError, load_run, predict
-from schnetpack_egen.data.conformers import is_sound
 from schnetpack_egen.data.protocols import Protocol
+from schnetpack_egen.data.relaxing import is_sound
 from schnetpack_egen.data.settings import ForceKeys
 from schnetpack_egen.data.splits import SplitSettings, make_split
 
@@ -34,6 +34,17 @@ def test_isomers_of_one_name_are_refused_in_training_or_kept_apart(tmp_path):
 def test_conformers_are_one_molecule_in_any_order_of_atoms(tmp_path):
     first = atoms_of("CCCO", name="a")
     assert prepare(tmp_path, [first, first[::-1], atoms_of("CC(C)O", name="a")]).ensemble_sizes.tolist() == [
+        2,
+        1,
+    ]
+
+
+def test_a_library_under_one_title_is_told_apart(tmp_path):
+    frames = [atoms_of(smiles, name="same") for smiles in SMILES[:10]]
+    assert prepare(tmp_path, [*frames, frames[1][::-1], frames[8]]).ensemble_sizes.tolist() == [
+        1,
+        2,
+        *[1] * 6,
         2,
         1,
     ]
@@ -148,6 +159,15 @@ def test_polar_hydrogens_alone_are_found_without_bonds(tmp_path, smiles):
     with pytest.raises(InputError, match="hydrogens are missing on C"):
         prepare(tmp_path, [atoms_of(smiles)[kept]])
     assert len(prepare(tmp_path, [atoms_of(smiles)[kept]], check_hydrogens=False)) == 1
+
+
+def test_a_computed_carbene_gets_a_warning_and_no_refusal(tmp_path):
+    carbene = atoms_of("CCCCCC")
+    del carbene[[n.GetIdx() for n in mol("CCCCCC").GetAtomWithIdx(2).GetNeighbors() if n.GetAtomicNum() == 1]]
+    with pytest.raises(InputError, match="hydrogens are missing on C"):
+        prepare(tmp_path, [carbene])
+    carbene.info["multiplicity"] = 1
+    assert "hydrogens seem to be missing on C" in prepare(tmp_path, [carbene]).notes[0]
 
 
 def test_radicals_small_molecules_and_clusters_lack_nothing(tmp_path):

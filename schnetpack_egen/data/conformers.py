@@ -1,31 +1,27 @@
 """3D structures for molecules that come without any: SMILES and drawings."""
 
 from collections.abc import Iterator
-from itertools import combinations, pairwise
+from itertools import combinations
 
 import numpy as np
-from ase import units
-from ase.data import covalent_radii
 from rdkit import Chem, rdBase
-from rdkit.Chem import rdDistGeom, rdForceFieldHelpers
+from rdkit.Chem import rdDistGeom
 
 from schnetpack_egen.data.chemistry import add_chemistry, atomic_numbers
 from schnetpack_egen.data.records import ReadOptions, Record
+from schnetpack_egen.data.relaxing import POLYHEDRA, is_sound, relax, set_fragments_apart
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.units import ROOM_KT
 
 MAX_ATOMS = 500
 MAX_CHARACTERS = 10 * MAX_ATOMS  # RDKit overflows the stack on a chain of some 20,000 atoms
 MAX_CONFORMERS = 200
-# Without these, RDKit puts the fluorines of SF6 on top of each other.
-POLYHEDRA = {5: Chem.ChiralType.CHI_TRIGONALBIPYRAMIDAL, 6: Chem.ChiralType.CHI_OCTAHEDRAL}
 # Changes to ETKDG, in the order in which they are tried
 ATTEMPTS: tuple[dict[str, bool], ...] = (
     {},
     {"useRandomCoords": True},
     {"useRandomCoords": True, "useExpTorsionAnglePrefs": False, "ignoreSmoothingFailures": True},
 )
-SMALLEST_ANGLE = 75  # degrees, at an atom with five or six neighbours, outside rings
 
 
 def parse_smiles(smiles: str) -> Chem.Mol:
@@ -80,7 +76,7 @@ def _embed(written: Chem.Mol, n_conformers: int, seed: int) -> tuple[Chem.Mol, l
             f"RDKit finds no sound 3D structure for {own!r}; give its coordinates in an SDF or XYZ"
         )
     mol, energies = found
-    _set_fragments_apart(mol)
+    set_fragments_apart(mol)
     if mirrored < own:
         mol = _inverted(mol)
         for conformer in mol.GetConformers():
@@ -121,7 +117,7 @@ def _sound_conformers(bare: Chem.Mol, n_conformers: int, seed: int) -> Iterator[
                 continue
             # A force field can wreck what it has no proper terms for, so the plain embedding comes second.
             for candidate, energies in (
-                (_relaxed(mol), (mol, [0.0] * mol.GetNumConformers())) if is_embedded else ()
+                (relax(mol), (mol, [0.0] * mol.GetNumConformers())) if is_embedded else ()
             ):
                 verdicts = {c.GetId(): is_sound(mol, c.GetPositions()) for c in candidate.GetConformers()}
                 for conformer in (conformer for conformer, sound in verdicts.items() if not sound):
@@ -155,79 +151,3 @@ def _stereo_choices(mol: Chem.Mol) -> Iterator[Chem.Mol]:
     if bridgeheads:
         mol.SetProp("note", "the stereo marks on its bridgeheads fit no structure, and were left out")
         yield mol
-
-
-def is_sound(mol: Chem.Mol, positions: np.ndarray) -> bool:
-    """Whether bonds have sensible lengths and no other atoms of one fragment clash."""
-    radii = covalent_radii[atomic_numbers(mol)]
-    distances, steps = np.linalg.norm(positions[:, None] - positions, axis=2), Chem.GetDistanceMatrix(mol)
-    stretch, apart = distances / (radii[:, None] + radii), (steps > 1) & (steps <= len(radii))
-    if not ((stretch[steps == 1] > 0.65) & (stretch[steps == 1] < 1.35)).all():
-        return False
-    if (
-        (stretch[apart] < 0.85).any()
-        or (stretch[apart & (steps > 2)] < 1.1).any()
-        or (distances[apart] < 1.3).any()
-    ):
-        return False
-    for centre in np.flatnonzero(np.isin((steps == 1).sum(axis=1), list(POLYHEDRA))):
-        ends = [
-            atom
-            for atom in np.flatnonzero(steps[centre] == 1).tolist()
-            if not mol.GetAtomWithIdx(atom).IsInRing()
-        ]
-        arms = (positions[ends] - positions[centre]) / distances[centre, ends, None]
-        if (np.triu(arms @ arms.T, 1) > np.cos(np.radians(SMALLEST_ANGLE))).any():
-            return False
-    return True
-
-
-def _relaxed(mol: Chem.Mol) -> tuple[Chem.Mol, list[float]]:
-    scratch, relaxed = Chem.Mol(mol), Chem.Mol(mol)  # MMFF rewrites the aromaticity of what it is given
-    if any(atom.GetDegree() in POLYHEDRA for atom in mol.GetAtoms()):
-        results = [(0, 0.0)] * mol.GetNumConformers()  # neither force field knows these shapes
-        for conformer in scratch.GetConformers():
-            _straighten_polyhedra(scratch, conformer)
-    elif rdForceFieldHelpers.MMFFHasAllMoleculeParams(scratch):
-        results = rdForceFieldHelpers.MMFFOptimizeMoleculeConfs(scratch, maxIters=500)
-    elif rdForceFieldHelpers.UFFHasAllMoleculeParams(mol):
-        results = rdForceFieldHelpers.UFFOptimizeMoleculeConfs(scratch, maxIters=500)
-    else:
-        results = [(0, 0.0)] * mol.GetNumConformers()
-    for conformer, result in zip(relaxed.GetConformers(), scratch.GetConformers(), strict=True):
-        conformer.SetPositions(result.GetPositions())
-    return relaxed, [energy * units.kcal / units.mol for _, energy in results]
-
-
-def _straighten_polyhedra(mol: Chem.Mol, conformer: Chem.Conformer) -> None:
-    """Set the ideal angles at atoms with five or six neighbours, and keep the other bonds and angles."""
-    positions, steps = conformer.GetPositions(), Chem.GetDistanceMatrix(mol)
-    lengths = np.linalg.norm(positions[:, None] - positions, axis=2)
-    for centre in (atom for atom in mol.GetAtoms() if atom.GetDegree() in POLYHEDRA and not atom.IsInRing()):
-        c, ends = centre.GetIdx(), [atom.GetIdx() for atom in centre.GetNeighbors()]
-        arms = {end: (positions[end] - positions[c]) / lengths[c, end] for end in ends}
-        pairs = sorted(combinations(ends, 2), key=lambda pair: arms[pair[0]] @ arms[pair[1]])
-        opposite = pairs[: 3 if len(ends) == 6 else 1]
-        for i, j in pairs:
-            is_equatorial = len(ends) == 5 and not {i, j} & set(opposite[0])
-            cosine = -1 if (i, j) in opposite else -0.5 if is_equatorial else 0
-            side = np.sqrt(
-                lengths[c, i] ** 2 + lengths[c, j] ** 2 - 2 * cosine * lengths[c, i] * lengths[c, j]
-            )
-            lengths[i, j] = lengths[j, i] = side
-    springs = rdForceFieldHelpers.CreateEmptyForceFieldForMol(mol, conformer.GetId())
-    for i, j in np.argwhere(np.triu(steps <= 3, 1)).tolist():
-        springs.AddDistanceConstraint(i, j, lengths[i, j], lengths[i, j], 100.0 if steps[i, j] < 3 else 1.0)
-    springs.Initialize()
-    springs.Minimize(500)
-
-
-def _set_fragments_apart(mol: Chem.Mol) -> None:
-    """RDKit embeds the fragments of a salt on top of each other; line them up with gaps of 3 Å."""
-    fragments = [list(atoms) for atoms in Chem.GetMolFrags(mol)]
-    for conformer in mol.GetConformers():
-        positions = conformer.GetPositions()
-        for before, after in pairwise(fragments):
-            last, first = before[positions[before, 0].argmax()], after[positions[after, 0].argmin()]
-            positions[after] += positions[last] - positions[first] + [3.0, 0.0, 0.0]
-        conformer.SetPositions(positions)

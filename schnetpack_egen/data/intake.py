@@ -215,19 +215,15 @@ class Intake:
 
     def _check_hydrogens(self, record: Record, skeleton: Skeleton, state: State) -> None:
         """A data set may leave out all hydrogens everywhere, but not some."""
-        unpaired = (state.multiplicity - 1) * state.states_multiplicity + abs(
-            state.charge - (record.charge or 0)
-        )
+        unpaired = state.multiplicity - 1 if state.states_multiplicity else 0
+        unpaired += abs(state.charge - (record.charge or 0))
         atoms = atoms_lacking_hydrogens(record, skeleton, unpaired)
         record.lacks_hydrogens = bool(atoms)
         if atoms and 1 in record.numbers:
             listed = ", ".join(f"{symbols([record.numbers[atom]])}{atom + 1}" for atom in atoms[:5])
             # Whoever states a multiplicity has computed this very structure, carbenes and all.
-            if (
-                state.states_multiplicity
-                and record.short_of_hydrogens is None
-                and 4 * len(atoms) < (record.numbers == 6).sum()
-            ):
+            is_computed = state.states_multiplicity and record.short_of_hydrogens is None
+            if is_computed and 4 * len(atoms) < (record.numbers == 6).sum():
                 record.note, record.lacks_hydrogens = f"hydrogens seem to be missing on {listed}", False
                 return
             raise InputError(

@@ -12,6 +12,9 @@ from schnetpack_egen.data.records import Record, Source
 from schnetpack_egen.data.settings import DataSettings
 from schnetpack_egen.errors import InputError
 
+# A whole library may have one title. All but its latest molecules are looked up by their key, in linear time.
+COMPARED_CLOSELY = 4
+
 
 @dataclass
 class Molecule:
@@ -39,6 +42,7 @@ class Molecules(list[Molecule]):
         super().__init__()
         self.settings = settings
         self._namesakes: dict[tuple[str, str], list[_Namesake]] = defaultdict(list)
+        self._earlier: dict[tuple[tuple[str, str], str], _Namesake] = {}
 
     def place(
         self,
@@ -84,10 +88,14 @@ class Molecules(list[Molecule]):
     def _namesake(self, new: _Namesake, record: Record, source: Source) -> _Namesake:
         """The first structure of this name and these bonds."""
         # A table has one row for an id, whichever file the id comes from.
-        known = self._namesakes["" if source.table else source.name, record.name]
+        scope = "" if source.table else source.name, record.name
+        known = self._namesakes[scope]
+        recent = reversed(known[-COMPARED_CLOSELY:])
         same = next(
-            (one for one in known if source.is_benchmark or new.skeleton.is_conformer_of(one.skeleton)), None
+            (one for one in recent if source.is_benchmark or new.skeleton.is_conformer_of(one.skeleton)), None
         )
+        if same is None and len(known) > COMPARED_CLOSELY:
+            same = self._earlier.get((scope, new.skeleton.key))
         shares_labels = source.table is not None or not record.is_generated
         if known and same is None and self.settings.targets and shares_labels:
             raise InputError(
@@ -97,6 +105,9 @@ class Molecules(list[Molecule]):
             )
         if same is None:
             known.append(new)
+            if len(known) > COMPARED_CLOSELY:
+                earlier = known[-COMPARED_CLOSELY - 1]
+                self._earlier[scope, earlier.skeleton.key] = earlier
             return new
         if source.table is not None and same.electrons != new.electrons:
             raise InputError(

@@ -35,6 +35,8 @@ def write_extxyz(result: Predictions, stream: TextIO) -> None:
         result.protocol.item_ids(result.items),
         result.inputs(),
     )
+    vectors = [target.name for target in result.card.targets if target.is_vector]
+    leading = result.protocol.leading_structures(result.items)
     for structure, item in enumerate(result.protocol.item_of_structure):
         if (row := rows.get(item)) is None:
             continue
@@ -43,14 +45,14 @@ def write_extxyz(result: Predictions, stream: TextIO) -> None:
             store["numbers"][span], store["positions"][span], cell=store["cell"][structure], pbc=pbc
         )
         for name, suffix, values in shown:
-            if axes[name] == "atoms":  # a column's title is one word
-                atoms.arrays["_".join(name.replace(":", " ").split()) + suffix] = values[
-                    atom_starts[row] : atom_starts[row + 1]
-                ]
+            if axes[name] == "atoms":
+                title = "_".join(name.replace(":", " ").split()) + suffix  # a column's title is one word
+                atoms.arrays[title] = values[atom_starts[row] : atom_starts[row + 1]]
+            elif name in vectors and structure != leading[row]:
+                continue  # it is in the orientation of another conformer
             elif name != "stress" or pbc.all():
-                atoms.info[name + suffix] = (
-                    values[row] if name + suffix == "stress" or not values[row].ndim else values[row].ravel()
-                )
+                is_flattened = values[row].ndim > 1 and suffix  # ASE writes a matrix under known names only
+                atoms.info[name + suffix] = values[row].ravel() if is_flattened else values[row]
         electrons = {name: store[name][structure] for name in ("charge", "multiplicity")}
         if electrons["charge"] or store.states_multiplicity:
             atoms.info = electrons | atoms.info

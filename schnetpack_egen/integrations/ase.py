@@ -18,8 +18,8 @@ from schnetpack_egen.loading import Run, load_runs
 from schnetpack_egen.tasks import output_axes
 from schnetpack_egen.units import to_ase
 
-# ASE takes results of these names to be in its own units.
-DIMENSIONS = {"energy": "energy", "dipole": "dipole"}
+# ASE takes a number called energy and a vector called dipole to be in its own units.
+ASE_QUANTITIES = (("energy", 1), ("dipole", 2))
 
 
 class StressNeedsCell(InputError, PropertyNotImplementedError):
@@ -128,8 +128,8 @@ class EGenCalculator(Calculator):
     def _in_ase_form(self, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
         results: dict[str, Any] = {}
         for name, values in outputs.items():
-            if name in DIMENSIONS and (unit := self.description["units"].get(name)):
-                values = values * to_ase(unit, DIMENSIONS[name])
+            if (name, values.ndim) in ASE_QUANTITIES and (unit := self.description["units"].get(name)):
+                values = values * to_ase(unit, name)
             results[name] = (
                 values if self.axes[name] == "atoms" else values[0] if values.ndim > 1 else values.item()
             )

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,65 +18,18 @@ from schnetpack_egen.data.batches import Batches, TrainingSampler
 from schnetpack_egen.data.download import fetch_archive
 from schnetpack_egen.data.intake import Intake
 from schnetpack_egen.data.protocols import Protocol
-from schnetpack_egen.data.settings import DataSettings, ForceKeys, content_key
-from schnetpack_egen.data.splits import SplitSettings, make_split
+from schnetpack_egen.data.settings import content_key
+from schnetpack_egen.data.splits import make_split
 from schnetpack_egen.data.statistics import reference_energies
 from schnetpack_egen.data.store import LAYOUT, Store, write_store
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.graphs.spec import GraphSpec
-from schnetpack_egen.schema.targets import target_names
-from schnetpack_egen.tasks import declare, label_forms
 from schnetpack_egen.training.brief_errors import brief_errors
+from schnetpack_egen.training.data_groups import Loading, Sampling, reading, splitting, take
 
 log = logging.getLogger(__name__)
 
 DEMO_ARCHIVE = Path(schnetpack_egen.__file__).with_name("demo") / "phosphines.zip"
-# Settings that `DataSettings` takes as they are
-READING: tuple[str, ...] = (
-    "id_key",
-    "label_id_key",
-    "weight_key",
-    "smiles_key",
-    "charge_key",
-    "multiplicity_key",
-    "atom_key",
-)
-READING += (
-    "first_atom",
-    "group_by_name",
-    "strip_hydrogens",
-    "check_hydrogens",
-    "n_conformers",
-    "conformer_seed",
-    "skip_bad",
-)
-
-
-@dataclass(frozen=True)
-class Sampling:
-    protocol: str = "single"
-    max_conformers: int = 20
-    train_conformers: int = 6
-
-
-@dataclass(frozen=True)
-class Loading:
-    batch_size: int = 16
-    eval_atoms: int = 1500
-    min_epoch_samples: int = 2000
-    max_epoch_samples: int = 50_000
-    num_workers: int = 0
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.batch_size < 1:
-            raise InputError(f"data.batch_size must be at least 1, got {self.batch_size}")
-
-
-def _take(settings: dict[str, Any], names: Any) -> dict[str, Any]:
-    """Remove the named settings, or those that a dataclass has fields for, and return them."""
-    names = names if isinstance(names, tuple) else [field.name for field in fields(names)]
-    return {name: settings.pop(name) for name in names if name in settings}
 
 
 class EGenDataModule(pl.LightningDataModule):
@@ -84,7 +37,7 @@ class EGenDataModule(pl.LightningDataModule):
 
     Args:
         layout: 1 for a run of format 1, which goes on with the prepared data that it began with.
-        settings: the fields of `Sampling`, `Loading`, `SplitSettings` and `ForceKeys`, and those in `READING`.
+        settings: all the others, which `data_groups` sorts by what they decide.
     """
 
     def __init__(
@@ -116,44 +69,14 @@ class EGenDataModule(pl.LightningDataModule):
         self.references = settings.pop("reference_energies", None)
         self.rdkit_features = settings.pop("rdkit_features", False)
         self.sampling, self.loading = (
-            Sampling(**_take(settings, Sampling)),
-            Loading(**_take(settings, Loading)),
+            Sampling(**take(settings, Sampling)),
+            Loading(**take(settings, Loading)),
         )
-        self.split_settings = SplitSettings(
-            settings.pop("split", "molecule"),
-            settings.pop("split_seed", 0),
-            train_on_every_element=dataset is None,
-            **_take(settings, ("val_fraction", "test_fraction", "group_by", "folds", "fold")),
-        )
-        self.settings = self._reading(targets, settings)
+        self.split_settings = splitting(settings, is_benchmark=dataset is not None)
+        chemistry = self.rdkit_features or self.spec.needs_file_bonds
+        self.settings = reading(targets, settings, self.split_settings, dataset, chemistry)
         if settings:
             raise InputError(f"unknown setting data.{next(iter(settings))}")
-
-    def _reading(self, targets: str | Sequence[str], settings: dict[str, Any]) -> DataSettings:
-        declared, split = declare(targets, settings.pop("kinds", None)), self.split_settings
-        forms, split_key, forces = (
-            label_forms(declared),
-            settings.pop("split_key", "split"),
-            settings.pop("forces", False),
-        )
-        units = {str(name): str(unit) for name, unit in (settings.pop("units", None) or {}).items()}
-        if unknown := set(units) - {target.name for target in declared}:
-            raise InputError(f"data.units names {min(unknown)!r}, which is not a target")
-        settings.setdefault("group_by_name", not forces)
-        return DataSettings(
-            targets=tuple(target.name for target in declared),
-            forms=forms,
-            per_atom="per_atom" in forms.values(),
-            inputs=tuple(target_names(settings.pop("inputs", ()))),
-            units=units,
-            force_keys=ForceKeys(**_take(settings, ForceKeys)) if forces else None,
-            dataset="kraken" if self.dataset == "demo" else self.dataset,
-            split_key=split_key if split.strategy == "column" and not split.folds else None,
-            fold_key=split_key if split.folds else None,
-            scaffolds=split.strategy == "scaffold",
-            chemistry=self.rdkit_features or self.spec.needs_file_bonds,
-            **_take(settings, READING),
-        )
 
     @property
     def batch_size(self) -> int:

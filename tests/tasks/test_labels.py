@@ -53,6 +53,14 @@ def test_bad_tables_of_atoms(tmp_path, text, message):
         with_table(tmp_path, text, **PER_ATOM)
 
 
+def test_a_few_rows_of_atoms_without_a_structure_are_reported_and_many_refused(tmp_path):
+    source = "".join(sdf_record(smiles, smiles) for smiles in SMILES)
+    text = "id,atom,shift\n" + "".join(f"{smiles},0,1\n" for smiles in SMILES) + "lost,0,1\n"
+    assert "line 42 (lost): no structure" in with_table(tmp_path, text, source, **PER_ATOM).notes[0]
+    with pytest.raises(InputError, match=r"line 42 \(lost\): no structure"):
+        with_table(tmp_path, text + "gone,0,1\n", source, **PER_ATOM)
+
+
 def test_the_atoms_of_a_smiles_are_counted_as_written(tmp_path):
     store = with_table(tmp_path, "id,atom,element,shift\na,0,O,1\na,3,N,2\n", "OCCN a\n", "m.smi", **PER_ATOM)
     assert store["numbers"][:4].tolist() == [8, 6, 6, 7]
