@@ -1,4 +1,7 @@
+import io
 import re
+import runpy
+from contextlib import chdir, redirect_stdout
 from importlib import import_module
 
 import numpy as np
@@ -9,6 +12,7 @@ from rdkit.Chem import Crippen, rdPartialCharges
 from support import ROOT, SMILES, succeed, train, write
 
 from schnetpack_egen import predict
+from schnetpack_egen.cli.main import main
 from schnetpack_egen.tasks import KINDS
 
 # Ended by steps, so that a slow machine gets the same model
@@ -21,7 +25,21 @@ SMALL = (
 
 
 def run_example(folder, name, steps):
-    return succeed(folder, "sh", ROOT / "examples" / name / "run.sh", *SMALL, f"+trainer.max_steps={steps}")
+    """The shell lists the script's commands, and they run in this process, which saves starting each."""
+    script, listing = ROOT / "examples" / name / "run.sh", ""
+    for program in ("python", "spktrain", "spkegen", "cat", "head"):
+        listing += f"{program}() {{ printf '%s\\t' {program} \"$@\"; echo; }}; "
+    lines = succeed(folder, "sh", "-c", f'{listing}. "$0"', script, *SMALL, f"+trainer.max_steps={steps}")
+    with chdir(folder), redirect_stdout(io.StringIO()) as printed:
+        for program, *arguments in (line.rstrip("\t").split("\t") for line in lines.splitlines()):
+            if program == "python":
+                runpy.run_path(*arguments, run_name="__main__")
+            elif program == "spktrain":
+                (run_id,) = (word for word in arguments if word.startswith("run.id="))
+                train(folder, *arguments, name=run_id.removeprefix("run.id="), quick=[])
+            elif program == "spkegen":
+                assert main(arguments) == 0
+    return printed.getvalue()
 
 
 def test_from_a_smiles_table(tmp_path):
@@ -35,7 +53,7 @@ def test_from_a_smiles_table(tmp_path):
 
 
 def test_from_an_sdf_and_a_spreadsheet(tmp_path):
-    run_example(tmp_path, "sdf", 150)
+    succeed(tmp_path, "sh", ROOT / "examples/sdf/run.sh", *SMALL, "+trainer.max_steps=150")
     answered = pd.read_csv(tmp_path / "predictions.csv")
     assert answered.id.tolist() == [f"chain-{n}" for n in range(0, 64, 10)]
     assert answered.gyration[6] > answered.gyration[0] + 0.3  # eight heavy atoms against four
