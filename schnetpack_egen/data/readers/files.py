@@ -18,7 +18,7 @@ STRUCTURES: dict[str, Callable[..., Records]] = dict.fromkeys((".sdf", ".sd", ".
     ".mol2": read_mol2
 }
 STRUCTURES |= dict.fromkeys((".xyz", ".extxyz"), read_xyz)
-STREAMS = STRUCTURES | {".smi": read_smi}
+STREAMS: dict[str, Callable[..., Records]] = STRUCTURES | {".smi": read_smi}
 TABLES = (".csv", ".tsv", ".txt")
 # Programs that give their output the same name in every job
 JOB_OUTPUTS = ("xtbopt", "xtbtopo", "crest_best", "crest_conformers", "crest_rotamers", "crest_ensemble")
