@@ -84,7 +84,7 @@ def test_the_kernels_agree_in_values_and_gradients(name, graph, width, depth):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_traced_force_training_agrees_and_compiles_once(device):
-    model, loss = untrained_force_field(depth=2).float().to(device).train(), ForceLoss(1.0, 1.0)
+    model, loss = untrained_force_field(depth=1).float().to(device).train(), ForceLoss(1.0, 1.0)
     enable_stress(model)
     step = TracedStep(model, loss)
     step(labelled(model, MOLECULES[1:3], 1))

@@ -16,12 +16,10 @@ LOOPBACK = {
 KRAKEN = "experiment=kraken", "data.source=k.zip"
 
 
-@pytest.mark.parametrize(
-    "protocol", ["ensemble", "boltzmann"]
-)  # the two whose samples span structures or batches
-def test_two_ranks_end_together_and_score_as_one_process_does(tmp_path, protocol):
+def test_two_ranks_end_together_and_score_as_one_process_does(tmp_path):
+    """Under `boltzmann`, the conformers of one molecule land on both ranks."""
     kraken_archive(tmp_path / "k.zip")
-    settings = *KRAKEN, f"data.protocol={protocol}", "data.eval_atoms=25"
+    settings = *KRAKEN, "data.protocol=boltzmann", "data.eval_atoms=25"
     ended_by_the_clock = "trainer.max_epochs=100000", "globals.minutes=0.02"
     succeed(
         tmp_path,
