@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from schnetpack_egen.data.numbers import BLANKS, NUMBER
+from schnetpack_egen.data.numbers import BLANKS, NUMBER, is_number
 from schnetpack_egen.errors import InputError
 
 MAX_CATEGORIES = 1000
@@ -36,10 +36,6 @@ def as_word(value: Any, name: str) -> str | None:
     return (
         text.partition(".")[0] if NUMBER.fullmatch(text) and not text.partition(".")[2].strip("0") else text
     )
-
-
-def is_number(word: str) -> bool:
-    return bool(NUMBER.fullmatch(word.lower().replace("−", "-")))
 
 
 class Categories:

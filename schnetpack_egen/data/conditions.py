@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from schnetpack_egen.data.categories import Categories, as_word, is_number
-from schnetpack_egen.data.numbers import parse_number
+from schnetpack_egen.data.categories import Categories, as_word
+from schnetpack_egen.data.numbers import is_number, parse_number
 from schnetpack_egen.data.records import Record, find_key, lookup
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.schema import fields

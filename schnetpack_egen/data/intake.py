@@ -11,13 +11,14 @@ from schnetpack_egen.data.conditions import State, StateReader
 from schnetpack_egen.data.force_labels import force_labels, length_unit
 from schnetpack_egen.data.hydrogens import atoms_lacking_hydrogens
 from schnetpack_egen.data.identity import Skeleton
-from schnetpack_egen.data.labels import LabelReader, Labels, component_names, log_weight
+from schnetpack_egen.data.labels import LabelReader, Labels, log_weight
 from schnetpack_egen.data.molecules import Molecules
 from schnetpack_egen.data.records import BadRecord, Record, Row, Source, first_key, lookup
 from schnetpack_egen.data.screening import check_geometry, without_hydrogens
 from schnetpack_egen.data.settings import DataSettings
 from schnetpack_egen.errors import InputError, symbols
 from schnetpack_egen.schema.conditions import Condition
+from schnetpack_egen.schema.targets import component_names
 from schnetpack_egen.units import to_ase
 
 log = logging.getLogger(__name__)

@@ -12,6 +12,7 @@ from schnetpack_egen.data.categories import Categories, as_word
 from schnetpack_egen.data.numbers import parse_number, parse_numbers
 from schnetpack_egen.data.records import Record, Row, find_key, lookup
 from schnetpack_egen.errors import InputError
+from schnetpack_egen.schema.targets import component_names
 
 
 @dataclass
@@ -24,10 +25,6 @@ class Labels:
         default_factory=dict
     )  # what one number cannot hold, by stored column
     as_given: dict[str, Any] = field(default_factory=dict)  # the same by name, and the words of classes
-
-
-def component_names(target: str) -> list[str]:
-    return [f"{target}_{axis}" for axis in "xyz"]
 
 
 class LabelReader:

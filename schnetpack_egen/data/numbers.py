@@ -17,6 +17,10 @@ SEVERAL = "is not a single number; globals.kinds declares targets per atom and d
 TRUTH_VALUES = {"T": 1.0, "True": 1.0, "true": 1.0, "F": 0.0, "False": 0.0, "false": 0.0}
 
 
+def is_number(word: str) -> bool:
+    return bool(NUMBER.fullmatch(word.lower().replace("−", "-")))
+
+
 def parse_number(value: Any, name: str) -> float:
     """`value` as a float, NaN if it is blank. `name` is for the message."""
     if value is None:

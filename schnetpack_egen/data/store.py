@@ -76,7 +76,8 @@ def _sort_codes(
 ) -> None:
     """Codes were given out in the order of the file."""
     for name, words in categories.items():
-        new_codes = np.array([words.in_order().index(word) for word in words.words])
+        ordered = words.in_order()
+        new_codes = np.array([ordered.index(word) for word in words.words])
         for array in arrays:
             codes = read_columns(folder, "r+")[array][:, names.index(name)]
             codes[~np.isnan(codes)] = new_codes[codes[~np.isnan(codes)].astype(int)]

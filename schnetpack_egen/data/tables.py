@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
-from schnetpack_egen.data.numbers import GROUPED, NUMBER
+from schnetpack_egen.data.numbers import GROUPED, is_number
 from schnetpack_egen.data.records import Row, find_key, first_key
 from schnetpack_egen.data.text import BLOCK_BYTES, naming_failures, text_blocks
 from schnetpack_egen.errors import InputError
@@ -160,7 +160,7 @@ def _rows(grid: Grid, where: str) -> list[Row]:
 
 def _settle_decimal_mark(rows: list[Row], column: str, delimiter: str) -> None:
     """Turn decimal commas into points where the column as a whole shows that this is what they are."""
-    numeric = [row for row in rows if NUMBER.fullmatch(row.tags[column].lower().replace("−", "-"))]
+    numeric = [row for row in rows if is_number(row.tags[column])]
     commas = [row for row in numeric if "," in row.tags[column]]
     if not commas:
         return

@@ -47,7 +47,6 @@ class Condition:
 
     def check(self, value: float) -> str | None:
         """Raises for a value that the model cannot answer for, and returns a warning for a doubtful one."""
-        had = ", ".join(map(self.text, self.seen))
         if not (self.is_electronic or self.categories):
             low, high = self.seen[0], self.seen[-1]
             if low <= value <= high:
@@ -55,6 +54,7 @@ class Condition:
             return f"{self.name} {value:g} is outside the range of training, {low:g} to {high:g}"
         if value in self.seen:
             return None
+        had = ", ".join(map(self.text, self.seen))
         message = f"{self.name} {self.text(value)} was absent from training, which had {had}"
         # Singlet or doublet follows from the atoms and the charge, so the network is not blind to it.
         if self.name == MULTIPLICITY and not self.used and max(value, *self.seen) <= 2:

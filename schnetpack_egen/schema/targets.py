@@ -48,6 +48,10 @@ class Truth:
         return elements, np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
 
 
+def component_names(target: str) -> list[str]:
+    return [f"{target}_{axis}" for axis in "xyz"]
+
+
 def target_names(targets: str | Sequence[Any]) -> list[str]:
     names = [targets] if isinstance(targets, str) else [str(target) for target in targets]
     if len(set(names)) < len(names) or any(name.startswith("_") or name in ("", "id") for name in names):

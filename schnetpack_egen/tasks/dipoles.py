@@ -12,7 +12,7 @@ from schnetpack_egen.nn.ops import sum_by
 from schnetpack_egen.nn.readout import MIN_POOLED, mlp
 from schnetpack_egen.pickling import Storable
 from schnetpack_egen.schema import fields
-from schnetpack_egen.schema.targets import Target, Truth
+from schnetpack_egen.schema.targets import Target, Truth, component_names
 from schnetpack_egen.scoring import Outputs, Scores, errors_of
 from schnetpack_egen.tasks.base import Batch, HeadSettings, Task, masked_errors, root_mean_square
 
@@ -101,7 +101,7 @@ class Dipole(Task):
         return errors_of({name: found[name] for name in self.names}, labels)
 
     def titles(self, target: Target) -> list[str]:
-        return [f"{target.name}_{axis}" for axis in "xyz"] if target.is_vector else [target.name]
+        return component_names(target.name) if target.is_vector else [target.name]
 
     def comparable(
         self, target: Target, predicted: np.ndarray, labels: np.ndarray

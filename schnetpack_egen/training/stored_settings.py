@@ -119,7 +119,8 @@ def _named(config: DictConfig) -> tuple[set[str], list[str]]:
 
 
 def _chooses_otherwise(config: DictConfig, stored: dict[str, Any], groups: list[str]) -> bool:
-    keys = [CHOICES[group] for group in groups if group in _named(config)[0]]
+    named, _ = _named(config)
+    keys = [CHOICES[group] for group in groups if group in named]
     # In format 1, `egennet_plus` meant its form for force fields in every experiment.
     ours, theirs = (
         [str(OmegaConf.select(tree, key)).removesuffix("Molecular") for key in keys]

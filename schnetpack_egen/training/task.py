@@ -13,6 +13,7 @@ from torch import Tensor
 
 from schnetpack_egen.atomic import whole_file
 from schnetpack_egen.backends.choice import check_setting, choose, forward_function
+from schnetpack_egen.backends.tracing import full_precision
 from schnetpack_egen.cache_folder import digest
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.loading import load_run
@@ -194,7 +195,12 @@ class EGenTask(AtomisticTask):
         self._start_scoring("test")
 
     def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
-        with torch.set_grad_enabled(self.grad_enabled), torch.autocast(self.device.type, enabled=False):
+        # Scores are always those of full precision, which is what predictions use.
+        with (
+            torch.set_grad_enabled(self.grad_enabled),
+            torch.autocast(self.device.type, enabled=False),
+            full_precision(),
+        ):
             self._tally.add(batch, forward_function(self.model, self.compile_setting)(batch))
 
     test_step = validation_step
@@ -222,12 +228,8 @@ class EGenTask(AtomisticTask):
 
     def _start_scoring(self, subset: str) -> None:
         self._tally = Tally(output_axes(self.loss.tasks), self.truths[subset].sizes, self.device)
-        # Scores are always those of full precision, which is what predictions use.
-        self._training_precision = torch.get_float32_matmul_precision()
-        torch.set_float32_matmul_precision("highest")
 
     def _finish_scoring(self, subset: str) -> Outputs:
-        torch.set_float32_matmul_precision(self._training_precision)
         self._tally.merge(lambda part: self.trainer.strategy.reduce(part, reduce_op="sum"))
         outputs = self._tally.outputs(self.data.protocol.item_ids(self.data.split[subset]))
         self.scores[subset] = all_scores(self.loss.tasks, outputs, self.truths[subset])

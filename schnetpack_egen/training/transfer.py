@@ -80,7 +80,6 @@ def _realign(model: EGenModel, donor: EGenModel, tasks: list[Task], data: EGenDa
         batch = {key: value.to(dtype) if value.is_floating_point() else value for key, value in batch.items()}
         with torch.set_grad_enabled(bool(model.required_derivatives)):
             tally.add(batch, model.compute(dict(batch)))
+    predicted, references = tally.outputs(data.protocol.item_ids(items)), data.reference_energies()
     for task in tasks:
-        task.realign(
-            model, donor, tally.outputs(data.protocol.item_ids(items)), truth, data.reference_energies()
-        )
+        task.realign(model, donor, predicted, truth, references)
