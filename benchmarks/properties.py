@@ -1,6 +1,8 @@
 """Test errors on electronic and other properties at equal minutes. The same command resumes it.
 
 python benchmarks/properties.py DATA [--tasks esol spin] [--models egennet_plus gin forest] [--seeds 3] [--jobs 2]
+
+`--models chemprop` needs `--chemprop PYTHON`, an interpreter that has it.
 """
 
 import argparse
@@ -14,9 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from forest import forest_scores
 from rdkit import Chem
 from rdkit.Chem import rdCIPLabeler
+
+from schnetpack_egen import load_run
+from schnetpack_egen.inference.intervals import Intervals
+from schnetpack_egen.reports.forest import data_of, forest_result, smiles_of
+from schnetpack_egen.running import outputs_for
 
 SPIN = "data.source={data}/complexes/spin.xyz.gz", "data.folds=10", "data.split_key=fold", "data.fold={seed}"
 QM9 = "data.source={data}/qm9/qm9_25k.xyz.gz"
@@ -34,8 +40,7 @@ TASKS = {
     "mulliken": (5, {"mulliken": "atom"}, [QM9]),
     "spin": (5, dict.fromkeys(["splitting", "homo", "lumo", "gap"]) | {"dipole": "dipole"}, SPIN),
     "spin_unknown": (5, {"splitting": None}, [*SPIN, "data.multiplicity_key=null"]),
-    "nmr": (5, {"Shift": "atom"}, NMR),
-    "nmr_long": (10, {"Shift": "atom"}, NMR),
+    "nmr": (10, {"Shift": "atom"}, NMR),
     "esol": (2, {SOLUBILITY: None}, ["data.source={data}/moleculenet/esol.csv"]),
     "lipophilicity": (
         10,
@@ -54,6 +59,7 @@ MODELS = {
     "painn": NARROW,
     "schnet": NARROW,
 }
+OTHERS = ("forest", "chemprop")  # these take the split of the default network's run
 SUBSTITUENTS = "[H] C CC C(C)C CCC C=C C#N CO C(=O)O C(=O)N CN CCl CF C1CC1 c1ccccc1 O OC N NC F Cl Br S"
 
 
@@ -68,15 +74,57 @@ def write_stereocentres(path, count=1500):
     pd.DataFrame(rows, columns=["smiles", "cip"]).to_csv(path, index=False)
 
 
-def train(task, model, seed, data, folder):
+def chemprop_scores(twin, minutes, seed, python):
+    data, table = data_of(twin), twin / "for_chemprop.csv"
+    smiles, (target,) = np.array(smiles_of(data)), data.store.targets
+    parts = [
+        {
+            "smiles": smiles[data.protocol.leading_structures(items)],
+            "label": data.protocol.truth(items).values[target],
+            "subset": subset,
+        }
+        for subset, items in data.split.items()
+    ]
+    pd.concat(map(pd.DataFrame, parts)).to_csv(table, index=False)
+    command = [python, Path(__file__).with_name("chemprop_rival.py"), table, str(minutes), str(seed)]
+    printed = subprocess.run(
+        command, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, check=True
+    )
+    return {target: json.loads(printed.stdout.splitlines()[-1])}
+
+
+def interval_scores(run):
+    """The coverage of 90% intervals on the test set, and the error in their widest third over that in the narrowest."""
+    model, data = load_run(run), data_of(run)
+    intervals, items = Intervals([model], 0.9), data.split["test"]
+    outputs = outputs_for(
+        model, data.batches, data.protocol, items, 1000, embeddings=intervals.embedding_axes
+    )
+    bounds, labels, scores = intervals([outputs])[0], data.protocol.truth(items).values, {}
+    for name in intervals.axes:
+        known = ~np.isnan(labels[name])
+        errors, radii = (
+            np.abs(outputs[name] - labels[name])[known],
+            (bounds["_high"][name] - outputs[name])[known],
+        )
+        narrow, _, wide = np.array_split(errors[np.argsort(radii)], 3)
+        scores[name] = {"coverage": np.mean(errors <= radii), "wide/narrow": wide.mean() / narrow.mean()}
+    return scores
+
+
+def train(task, model, seed, data, folder, python=None):
     minutes, targets, source = TASKS[task]
     run = folder / "runs" / f"{task}-{model}-{seed}"
-    if model == "forest":  # on the split of the default network's run
+    if (run / "metrics.json").exists() or (model == "chemprop" and task not in ("esol", "lipophilicity")):
+        return run
+    if model in OTHERS:
         twin = train(task, "egennet_plus", seed, data, folder)
-        if not (run / "metrics.json").exists():
-            run.mkdir(exist_ok=True)
-            (run / "metrics.json").write_text(json.dumps({"test": forest_scores(twin, folder)}))
-    elif not (run / "metrics.json").exists():
+        scores = (
+            forest_result(twin)["test"] if model == "forest" else chemprop_scores(twin, minutes, seed, python)
+        )
+        run.mkdir(exist_ok=True)
+        (run / "metrics.json").write_text(json.dumps({"test": scores}))
+    else:
         kinds = ",".join(f"{name}:{kind}" for name, kind in targets.items() if kind)
         settings = [
             *(setting.format(data=data, seed=seed) for setting in source),
@@ -89,18 +137,19 @@ def train(task, model, seed, data, folder):
             command = [Path(sys.executable).with_name("spktrain"), "experiment=property", *settings]
             environment = os.environ | {"OMP_NUM_THREADS": "1", "PWD": str(folder)}
             subprocess.run(command, cwd=folder, env=environment, stdout=log, stderr=log, check=True)
+        if model == "egennet_plus":
+            (run / "intervals.json").write_text(json.dumps(interval_scores(run)))
     return run
 
 
 def table(folder):
-    """Of every finished run in the folder: MAE, or AUC and accuracy."""
+    """Of every finished run in the folder: MAE, or AUC and accuracy, and the scores of intervals."""
     rows = []
-    for path in sorted(folder.glob("runs/*/metrics.json")):
-        task, model, _ = path.parent.name.split("-")
-        for target, score in json.loads(path.read_text())["test"].items():
-            rows += [
-                (task, target[:20], m, model, score[m]) for m in ("mae", "auc", "accuracy") if m in score
-            ]
+    for path in sorted([*folder.glob("runs/*/metrics.json"), *folder.glob("runs/*/intervals.json")]):
+        (task, model, _), found = path.parent.name.split("-"), json.loads(path.read_text())
+        for target, score in found.get("test", found).items():
+            shown = ("mae", "auc", "accuracy", "coverage", "wide/narrow")
+            rows += [(task, target[:20], m, model, score[m]) for m in shown if m in score]
     scores = pd.DataFrame(rows, columns=["task", "target", "metric", "model", "value"])
     cells = scores.groupby(list(scores)[:-1]).value.agg(
         lambda values: (
@@ -114,7 +163,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--tasks", nargs="*", default=list(TASKS), choices=TASKS)
-    parser.add_argument("--models", nargs="+", default=[*MODELS, "forest"], choices=[*MODELS, "forest"])
+    parser.add_argument("--models", nargs="+", default=[*MODELS, "forest"], choices=[*MODELS, *OTHERS])
+    parser.add_argument("--chemprop", default=sys.executable, metavar="PYTHON")
     parser.add_argument(
         "--seeds", type=int, default=3, help="a seed sets the weights, and the split or the fold"
     )
@@ -131,11 +181,11 @@ def main():
     if "stereocentres" in options.tasks:
         write_stereocentres(folder / "stereocentres.csv")
     plan = list(itertools.product(range(options.seeds), options.tasks, options.models))
-    for is_forest in (False, True):
+    for is_other in (False, True):
         jobs = [
-            (task, model, seed, data, folder)
+            (task, model, seed, data, folder, options.chemprop)
             for seed, task, model in plan
-            if (model == "forest") == is_forest
+            if (model in OTHERS) == is_other
         ]
         with ThreadPoolExecutor(options.jobs) as pool:
             list(pool.map(lambda job: train(*job), jobs))

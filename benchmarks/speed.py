@@ -2,16 +2,19 @@
 
     OMP_NUM_THREADS=1 python benchmarks/speed.py DATA [--device cuda] [--only step md]
 
-DATA holds Kraken.zip and acetylacetone/train_300K.xyz. The first run compiles for about ten minutes.
+DATA holds Kraken.zip, acetylacetone/ and water/. The first run compiles for a quarter of an hour. MACE joins
+where mace-torch is installed.
 """
 
 import argparse
 import itertools
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import tracemalloc
+from importlib.util import find_spec
 from pathlib import Path
 
 import ase.io
@@ -22,8 +25,7 @@ from ase.md.verlet import VelocityVerlet
 from hydra import compose, initialize_config_module
 from hydra.utils import instantiate
 from measuring import Work, hardware, peak_bytes, race, seconds
-from schnetpack.interfaces import AtomsConverter, SpkCalculator
-from schnetpack.transform import MatScipyNeighborList
+from schnetpack.interfaces import AtomsConverter
 from torch.utils.flop_counter import FlopCounterMode
 
 from schnetpack_egen import EGenCalculator
@@ -34,6 +36,13 @@ from schnetpack_egen.training.optimizer import Soap
 from schnetpack_egen.training.step import TracedStep, plain_step
 
 N_BATCHES = 8
+FIRST_CALL = """
+import sys, time, ase.io
+from schnetpack_egen import EGenCalculator
+atoms, calculator, started = ase.io.read(sys.argv[2], 0), EGenCalculator(sys.argv[1]), time.perf_counter()
+calculator.get_forces(atoms)
+print(f"\\nFrom a cold cache to the first forces on the kernels: {time.perf_counter() - started:.1f} s")
+"""
 
 
 def size(name: str, width: int, depth: int) -> list[str]:
@@ -49,6 +58,7 @@ class Benchmark:
         self.work, self.device = work, device
         self.kraken = ["experiment=kraken", f"data.source={data / 'Kraken.zip'}", "data.protocol=boltzmann"]
         self.frames = data / "acetylacetone" / "train_300K.xyz"
+        self.water = data / "water" / "test.xyz.gz"
         self.forces = ["experiment=forcefield", f"data.source={self.frames}"]
 
     def set_up(self, overrides: list[str]):
@@ -74,6 +84,8 @@ class Benchmark:
             if path == "traced" or tuned_by_tracing
             else plain_step(model, loss, path == "tuned")
         )
+        if path == "torch.compile":  # for a network whose shapes depend on the data
+            model.representation = torch.compile(model.representation, dynamic=True)
         update = (
             Soap(Soap.groups(model), 1e-4)
             if optimizer == "soap"
@@ -110,13 +122,16 @@ class Benchmark:
         tuned = race("Training step on Kraken, width 128, AdamW", contenders, N_BATCHES, self.device)[
             "egennet, tuned path"
         ]
+        self.floor(contenders["egennet, 4 blocks, bonds², eager"], tuned, N_BATCHES)
+
+    def floor(self, work: Work, tuned: float, calls: int) -> None:
         with FlopCounterMode(display=False) as counter:
-            seconds(contenders["egennet, 4 blocks, bonds², eager"], N_BATCHES)
+            seconds(work, calls)
         square = torch.randn(1024, 1024, device=self.device)
         rate = 2 * 1024**3 / min(seconds(lambda: square @ square, 5) for _ in range(5))
-        ideal = counter.get_total_flops() / N_BATCHES / rate
+        ideal = counter.get_total_flops() / calls / rate
         print(
-            f"\nAt this machine's {rate / 1e9:.0f} GFLOP/s, egennet's matrix products alone take {1e3 * ideal:.1f} ms."
+            f"\nAt this machine's {rate / 1e9:.0f} GFLOP/s, the matrix products alone take {1e3 * ideal:.1f} ms."
         )
         print(f"The tuned step takes {tuned / ideal:.2f} times that.")
 
@@ -144,37 +159,102 @@ class Benchmark:
             f"{whole:.1f} s against {bare:.1f} s for its {steps} bare steps: {100 * (whole / bare - 1):.0f}% over."
         )
 
-    def force(self) -> None:
-        ours, painn = self.forces + size("egennet_plus", 64, 3), self.forces + size("painn", 64, 3)
+    def property(self) -> None:
+        ours = [
+            *self.kraken[1:],
+            "experiment=property",
+            "data.dataset=kraken",
+            "globals.targets=[sterimol_L]",
+        ]
         contenders = {
-            "egennet_plus, eager": self.training_step(ours, "eager"),
-            "egennet_plus, tuned path": self.training_step(ours, "tuned"),
-            "PaiNN, as shipped": self.training_step(painn, "eager"),
-            "PaiNN, compiled": self.training_step(painn, "traced"),
+            "eager": self.training_step(ours, "eager"),
+            "under torch.compile": self.training_step(ours, "torch.compile"),
+            "kernels": self.training_step(ours, "tuned"),
+            "kernels, two threads": _on_two_threads(self.training_step(ours, "tuned")),
         }
-        race(
-            "Force training step on acetylacetone, width 64, 3 blocks, AdamW",
+        times = race(
+            "Training step of the default property network, 32 Kraken conformers",
             contenders,
-            5 * N_BATCHES,
+            N_BATCHES,
+            self.device,
+        )
+        self.floor(contenders["eager"], times["kernels"], N_BATCHES)
+
+    def force(self) -> None:
+        earlier = [
+            "globals.plus_network=schnetpack_egen.EGenNetPlus",
+            "globals.plus_n_rbf=10",
+            "globals.egennet_width=64",
+        ]
+        molecules, water = (
+            [*self.forces, "data.batch_size=10"],
+            ["experiment=forcefield", f"data.source={self.water}"],
+        )
+        contenders = {
+            "EGenNetPlus, 64 × 3, traced": self.training_step(
+                [*molecules, *earlier, "model.core=false"], "traced"
+            ),
+            "default, eager": self.training_step(molecules, "eager"),
+            "default, kernels": self.training_step(molecules, "tuned"),
+            "default, traced around the kernels": self.training_step(molecules, "traced"),
+        }
+        race("Force training step, 10 frames of acetylacetone", contenders, N_BATCHES, self.device)
+        step = self.training_step([*water, "data.batch_size=2"], "tuned")
+        race(
+            "Force training step, 2 frames of water",
+            {"kernels": step, "two threads": _on_two_threads(step)},
+            4,
             self.device,
         )
 
+    def potential(self, *overrides: str):
+        return self.set_up(["experiment=forcefield", f"data.source={self.water}", *overrides])[0].eval()
+
     def md(self) -> None:
-        ours, painn = (
-            self.set_up(self.forces + size(name, 64, 3))[0].eval() for name in ("egennet_plus", "painn")
+        ours, atoms = self.potential(), ase.io.read(self.water, 0).repeat(2)
+        painn = self.potential(
+            *size("painn", ours.representation.n_atom_basis, ours.representation.n_interactions)
         )
+        on_kernels, traced = (EGenCalculator(ours, self.device) for _ in range(2))
+        on_kernels.evaluators[0].potential.seconds, traced.evaluators[0].potential.seconds = -np.inf, np.inf
         calculators = {
-            "PaiNN in SpkCalculator": SpkCalculator(
-                painn, MatScipyNeighborList(5.0), energy_unit="eV", device=self.device
-            ),
-            "PaiNN in EGenCalculator, compiled": EGenCalculator(painn, self.device, compile=True),
-            "egennet_plus, eager": EGenCalculator(ours, self.device, compile=False),
-            "egennet_plus, tuned path": EGenCalculator(ours, self.device, compile=True),
+            "PaiNN, compiled": EGenCalculator(painn, self.device, compile=True),
+            **({"MACE, 32 channels, L=1": _mace(self.device)} if find_spec("mace") else {}),
+            "default, kernels": on_kernels,
+            "default, traced around the kernels": traced,
         }
-        for count, calls in ((1, 200), (33, 8)):
-            atoms = self.liquid(count)
-            contenders = {name: _md_step(atoms, calculator) for name, calculator in calculators.items()}
-            race(f"MD step, {len(atoms)} atoms, width 64, 3 blocks, 5 Å", contenders, calls, self.device)
+        contenders = {name: _md_step(atoms, calculator) for name, calculator in calculators.items()}
+        contenders["default, kernels, two threads"] = _on_two_threads(contenders["default, kernels"])
+        times = race(f"MD step, {len(atoms):,} atoms of water", contenders, 2, self.device)
+        self.floor(contenders["default, kernels"], times["default, traced around the kernels"], 1)
+        small = ase.io.read(self.water, 0)
+        small, small.pbc = small[np.argsort(small.get_distances(0, range(len(small))))[:15]], False
+        race("MD step, 15 atoms", {n: _md_step(small, c) for n, c in calculators.items()}, 30, self.device)
+
+    def cold(self) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            torch.save(self.potential(), Path(scratch, "model"))
+            environment = os.environ | {"SPKEGEN_CACHE": scratch}
+            subprocess.run(
+                [sys.executable, "-c", FIRST_CALL, f"{scratch}/model", self.water],
+                env=environment,
+                check=True,
+            )
+
+    def memory(self) -> None:
+        model = self.potential()
+        print("\n### Memory of an MD step\n\n| atoms | kB per atom |\n|---|---|")
+        for count in (2, 4, 8):
+            atoms, calculator = ase.io.read(self.water, 0).repeat(count), EGenCalculator(model, self.device)
+            tracemalloc.start()  # NumPy's share, with the neighbour list
+            tensors = peak_bytes(
+                lambda atoms=atoms, calculator=calculator: calculator.get_forces(atoms), self.device
+            )
+            arrays = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            print(
+                f"| {len(atoms):,} | {(tensors + arrays) / len(atoms) / 1e3:.0f} ({arrays / len(atoms) / 1e3:.0f} of it arrays) |"
+            )
 
     def liquid(self, count: int) -> Atoms:
         """Acetylacetone molecules on a grid, at about the liquid's density."""
@@ -214,6 +294,42 @@ class Benchmark:
         print("| ratio | {:.1f} | {:.1f} |".format(*np.divide(rows[1], rows[0])))
 
 
+def _mace(device: str):
+    torch.serialization.add_safe_globals([slice])  # e3nn's tables
+    from e3nn import o3
+    from mace import modules
+    from mace.calculators import MACECalculator
+
+    blocks = modules.interaction_classes
+    model = modules.MACE(
+        r_max=5.0,
+        num_bessel=8,
+        num_polynomial_cutoff=5,
+        max_ell=3,
+        interaction_cls=blocks["RealAgnosticResidualInteractionBlock"],
+        interaction_cls_first=blocks["RealAgnosticInteractionBlock"],
+        num_interactions=2,
+        num_elements=2,
+        hidden_irreps=o3.Irreps("32x0e + 32x1o"),
+        MLP_irreps=o3.Irreps("16x0e"),
+        atomic_energies=np.zeros(2),
+        avg_num_neighbors=52,
+        atomic_numbers=[1, 8],
+        correlation=3,
+        gate=torch.nn.functional.silu,
+    )
+    return MACECalculator(models=model, device=device, default_dtype="float32")
+
+
+def _on_two_threads(step: Work) -> Work:
+    def work() -> None:
+        torch.set_num_threads(2)
+        step()
+        torch.set_num_threads(1)
+
+    return work
+
+
 def _in_bfloat16(step: Work) -> Work:
     def work() -> None:
         torch.set_float32_matmul_precision("medium")
@@ -242,7 +358,7 @@ def _md_step(start: Atoms, calculator) -> Work:
 
 
 if __name__ == "__main__":
-    parts = ["step", "epoch", "md", "force", "scaling"]
+    parts = ["step", "epoch", "property", "force", "md", "cold", "memory", "scaling"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -1,12 +1,13 @@
 """Put a representation, a graph and a readout together into a model."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, cast
 
 from schnetpack.atomistic import PairwiseDistances
-from schnetpack.nn import GaussianRBF
+from schnetpack.nn import BesselRBF, GaussianRBF
 from schnetpack.representation import PaiNN
 from schnetpack.transform import CastTo64
 from torch import nn
@@ -16,11 +17,13 @@ from schnetpack_egen.graphs.spec import GraphSpec
 from schnetpack_egen.model import EGenModel
 from schnetpack_egen.nn.chirality import Handedness
 from schnetpack_egen.nn.conditions import ConditionEmbedding, EncodeConditions
+from schnetpack_egen.nn.contacts import RepulsiveCore
 from schnetpack_egen.nn.egennet import EGenNet
 from schnetpack_egen.nn.egennet_molecular import EGenNetPlusMolecular
 from schnetpack_egen.nn.egennet_plus import EGenNetPlus
+from schnetpack_egen.nn.egennet_potential import EGenNetPlusPotential
 from schnetpack_egen.nn.embedding import AtomFeatureEmbedding, NodeEmbedding, NoEnvelope
-from schnetpack_egen.nn.radial import FlooredGaussians
+from schnetpack_egen.nn.radial import FlooredGaussians, PlainBessel
 from schnetpack_egen.schema.card import ModelCard
 from schnetpack_egen.schema.conditions import Condition
 from schnetpack_egen.schema.targets import Target, target_names
@@ -31,6 +34,7 @@ from schnetpack_egen.tasks.forces import enable_stress
 __all__ = ["add_conditions", "enable_stress", "force_field", "property_model", "target_names"]
 
 MAX_AXES = 256
+FASTER_BASES: dict[type, Any] = {GaussianRBF: FlooredGaussians, BesselRBF: PlainBessel}
 
 
 def property_model(
@@ -65,7 +69,9 @@ def property_model(
         cast(nn.ModuleList, representation.electronic_embeddings).append(AtomFeatureEmbedding(width))
     settings = HeadSettings(
         width,
-        has_vectors=isinstance(representation, EGenNet | EGenNetPlus | EGenNetPlusMolecular | PaiNN),
+        has_vectors=isinstance(
+            representation, EGenNet | EGenNetPlus | EGenNetPlusMolecular | EGenNetPlusPotential | PaiNN
+        ),
         pooling_kind=pooling,
         ensemble=protocol == "ensemble",
         n_parts=2 if paired and protocol != "paper" else 1,
@@ -74,8 +80,8 @@ def property_model(
     return _assemble(representation, graph, settings, "property", declared, protocol=protocol, chiral=chiral)
 
 
-def force_field(representation: nn.Module, graph: Mapping[str, Any]) -> EGenModel:
-    """A model of energy and forces, in eV and Å."""
+def force_field(representation: nn.Module, graph: Mapping[str, Any], core: bool = False) -> EGenModel:
+    """A model of energy and forces, in eV and Å. `core` adds a `RepulsiveCore`."""
     if not getattr(representation, "uses_geometry", True):
         raise InputError(f"{type(representation).__name__} ignores the positions, so it has no forces")
     if not getattr(representation, "is_local", True):
@@ -83,7 +89,11 @@ def force_field(representation: nn.Module, graph: Mapping[str, Any]) -> EGenMode
             f"{type(representation).__name__} sees whole molecules, and a force field must be local"
         )
     settings, energy = HeadSettings(cast(int, representation.n_atom_basis)), Target("energy", "energy", "eV")
-    return _assemble(representation, graph, settings, "forcefield", [energy], group_by_name=False)
+    model = _assemble(representation, graph, settings, "forcefield", [energy], group_by_name=False)
+    if core:
+        spec = model.graph_spec
+        model.input_modules.append(RepulsiveCore(spec.cutoff if spec.base == "radius" else math.inf))
+    return model
 
 
 def add_conditions(model: EGenModel, conditions: Sequence[Condition]) -> None:
@@ -114,8 +124,8 @@ def _assemble(
     **facts: Any,
 ) -> EGenModel:
     spec = GraphSpec(**graph)
-    if type(getattr(representation, "radial_basis", None)) is GaussianRBF:
-        representation.radial_basis = FlooredGaussians.like(representation.radial_basis)
+    if faster := FASTER_BASES.get(type(getattr(representation, "radial_basis", None))):
+        representation.radial_basis = faster.like(representation.radial_basis)
     if hasattr(representation, "cutoff_fn"):
         if not spec.is_plain_radius:
             # An envelope would silently drop the longer edges of the graph that was asked for.

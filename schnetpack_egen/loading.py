@@ -5,6 +5,7 @@ import os
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import torch
 from omegaconf import OmegaConf
@@ -38,11 +39,29 @@ def load_run(run: Run, device: str | torch.device = "cpu", dtype: str | torch.dt
     return model.to(device, DTYPES[name]).eval()
 
 
+def _is_ready(run: Run, device: str | torch.device, dtype: str | torch.dtype) -> bool:
+    """Whether predicting would change nothing of this model. A force field is taught to give stress."""
+    if (
+        not isinstance(run, EGenModel)
+        or run.training
+        or run.required_derivatives
+        or not run.do_postprocessing
+    ):
+        return False
+    weight = next(run.parameters())
+    return weight.device == torch.device(device) and weight.dtype == DTYPES.get(
+        str(dtype).removeprefix("torch.")
+    )
+
+
 def load_runs(
-    runs: Run | Sequence[Run], device: str | torch.device, dtype: str | torch.dtype
+    runs: Run | Sequence[Run], device: str | torch.device, dtype: str | torch.dtype, copy: bool = True
 ) -> list[EGenModel]:
     """One model, or several that predict the same things."""
-    models = [load_run(run, device, dtype) for run in _listed(runs)]
+    models = [
+        cast(EGenModel, run) if not copy and _is_ready(run, device, dtype) else load_run(run, device, dtype)
+        for run in _listed(runs)
+    ]
     if not models:
         raise InputError("name at least one run")
     facts = [

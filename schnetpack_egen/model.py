@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,17 +15,24 @@ from schnetpack_egen.graphs.spec import GraphSpec
 from schnetpack_egen.graphs.transform import GraphNeighborList
 from schnetpack_egen.pickling import Storable
 from schnetpack_egen.schema import fields
+from schnetpack_egen.schema.calibration import Calibration
 from schnetpack_egen.schema.card import ModelCard, upgrade
+
+
+@lru_cache(64)
+def _card(description_json: str) -> ModelCard:
+    return ModelCard.from_description(json.loads(description_json))
 
 
 class EGenModel(Storable, NeuralNetworkPotential):
     """A potential that knows its graph, features, targets, units and elements, and checks its input.
 
     Args:
-        description_json: see `description`. The other arguments are the host's.
+        description_json: see `description`.
+        calibration_data: see `calibration`. The other arguments are the host's.
     """
 
-    __jit_unused_properties__ = ("card", "description", "graph_spec", "n_parts")
+    __jit_unused_properties__ = ("calibration", "card", "description", "graph_spec", "n_parts")
     seen_elements: Tensor
 
     if TYPE_CHECKING:  # the host's attributes are untyped
@@ -41,6 +49,7 @@ class EGenModel(Storable, NeuralNetworkPotential):
         postprocessors: Sequence[nn.Module],
         description_json: str,
         do_postprocessing: bool = True,
+        calibration_data: dict[str, Any] | None = None,
     ) -> None:
         NeuralNetworkPotential.__init__(
             self,
@@ -52,6 +61,7 @@ class EGenModel(Storable, NeuralNetworkPotential):
         )
         self.model_outputs = sorted(self.model_outputs)
         self.description_json = json.dumps(upgrade(json.loads(description_json)))
+        self.calibration_data = calibration_data
         self.signature = self.graph_spec.signature()
         self.takes_host_lists = self.graph_spec.is_plain_radius
         self.wrong_graph = (
@@ -62,7 +72,12 @@ class EGenModel(Storable, NeuralNetworkPotential):
 
     @property
     def card(self) -> ModelCard:
-        return ModelCard.from_description(self.description)
+        return _card(self.description_json)
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """What intervals are made from. A model gets it when its run ends."""
+        return None if self.calibration_data is None else Calibration.from_data(self.calibration_data)
 
     @property
     def description(self) -> dict[str, Any]:

@@ -5,6 +5,9 @@ from importlib import import_module
 from typing import Any
 
 import torch
+from schnetpack.atomistic import PairwiseDistances, Strain
+from schnetpack.nn import CosineCutoff
+from schnetpack.transform import CastTo64
 from torch import nn
 
 import schnetpack_egen
@@ -12,6 +15,36 @@ from schnetpack_egen.errors import InputError
 from schnetpack_egen.schema.card import FORMAT
 
 STORABLE: dict[str, type] = {}
+# The host's modules that a model holds, with arguments from which their state can be restored
+HOST_MODULES: dict[type, dict[str, Any]] = {
+    CastTo64: {},
+    CosineCutoff: {"cutoff": 1.0},
+    PairwiseDistances: {},
+    Strain: {},
+}
+STORABLE |= {kind.__name__: kind for kind in HOST_MODULES}
+
+
+class _ByName:
+    """Pickles a module of the host's as ours are pickled, since the host moves its modules between versions."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.stored = (
+            type(module).__name__,
+            FORMAT,
+            HOST_MODULES[type(module)],
+            dict(module.state_dict()),
+            module.training,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return schnetpack_egen.restore, self.stored
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_storable(own) for own in value]
+    return _ByName(value) if type(value) in HOST_MODULES else value
 
 
 class Storable(nn.Module):
@@ -38,7 +71,7 @@ class Storable(nn.Module):
         return schnetpack_egen.restore, (
             name,
             FORMAT,
-            self.arguments(),
+            {key: _storable(value) for key, value in self.arguments().items()},
             dict(self.state_dict()),
             self.training,
         )

@@ -1,13 +1,18 @@
 """CSV output that is safe to open in a spreadsheet."""
 
 import csv
+import os
 import re
 from pathlib import Path
 from typing import TextIO
 
 import pandas as pd
 
-from schnetpack_egen.atomic import whole_file
+from schnetpack_egen.atomic import check_not_among, whole_file
+
+
+def check_not_input(output: Path, source: object) -> None:
+    check_not_among(output, [Path(source)] if isinstance(source, str | os.PathLike) else [])
 
 
 def _cell(value: object) -> str:
@@ -18,8 +23,8 @@ def _cell(value: object) -> str:
     return f"'{value}" if is_formula else value
 
 
-def write_table(table: pd.DataFrame, stream: TextIO) -> None:
-    rows = [table.columns, *table.itertuples(index=False, name=None)]
+def write_table(table: pd.DataFrame, stream: TextIO, header: bool = True) -> None:
+    rows = [*[table.columns] * header, *table.itertuples(index=False, name=None)]
     csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
 
 

@@ -24,7 +24,7 @@ from schnetpack.interfaces import AtomsConverter
 from schnetpack.nn import CosineCutoff, GaussianRBF
 from schnetpack.representation import PaiNN, SchNet
 
-from schnetpack_egen import GIN, IGN, PPGN, EGenNet, EGenNetPlus, EGenNetPlusMolecular
+from schnetpack_egen import GIN, IGN, PPGN, EGenNet, EGenNetPlus, EGenNetPlusMolecular, EGenNetPlusPotential
 from schnetpack_egen.assembly import force_field, property_model
 from schnetpack_egen.data.intake import Intake
 from schnetpack_egen.data.readers.smiles import embed
@@ -37,6 +37,7 @@ BIN = Path(sys.executable).parent
 NETWORKS = {
     "egennet": EGenNet,
     "egennet_plus": EGenNetPlus,
+    "potential": EGenNetPlusPotential,
     "schnet": SchNet,
     "painn": PaiNN,
     "ign": IGN,
@@ -68,8 +69,8 @@ def network(name, width=16, depth=2, cutoff=4.0, seed=0):
     )
 
 
-def untrained_force_field(name="egennet_plus", graph=RADIUS, **settings):
-    return force_field(network(name, **settings), graph).double().eval()
+def untrained_force_field(name="potential", graph=RADIUS, core=False, **settings):
+    return force_field(network(name, **settings), graph, core).double().eval()
 
 
 def untrained_property_model(name="egennet", graph=BONDS, axes=2, pooling="max", **settings):

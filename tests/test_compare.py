@@ -1,11 +1,15 @@
 import html
+import os
 import re
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import QUICK, SMILES, kraken_archive, metrics, sdf_record, train, write
+from support import QUICK, SMILES, kraken_archive, metrics, sdf_record, split, train, write
 
+from schnetpack_egen import predict
 from schnetpack_egen.cli.main import main
 from schnetpack_egen.reports.comparison import FinishedRun, group_by_settings
 
@@ -56,7 +60,11 @@ def test_gathering_averages_seeds_and_refuses_unlike_runs(folder, capsys):
     errors = [metrics(folder / path)["test"]["y"]["mae"] for path in ours]
     row = table[table.model.str.endswith("rdkit_features False")].iloc[0]
     assert (row.y_mae, row.y_mae_std) == pytest.approx((np.mean(errors), np.std(errors, ddof=1)))
-    assert table.y_mae[:2].is_monotonic_increasing and table.model[2] == "predicting the mean"
+    assert table.y_mae[:2].is_monotonic_increasing and list(table.model[2:]) == [
+        "random forest",
+        "predicting the mean",
+    ]
+    assert table.y_mae[2] < 0.7 * table.y_mae[3]
     shown = [
         case["id"]
         for path in (ours[0], rivals[0])
@@ -112,3 +120,24 @@ def test_published_figures_stand_only_beside_their_protocol(folder, protocol, sh
         for name in ("GemNet", "its paper", "Best with ensembles")
         if f"{name} " in page.replace(")", " ")
     ] == shown
+
+
+def test_folds_predict_every_molecule_once_and_serve_as_a_committee(folder, monkeypatch):
+    def in_process(command, env):
+        with mock.patch.dict(os.environ, env):
+            train(folder, *command[2:-1], name=command[-1].removeprefix("run.id="), quick=[])
+        return SimpleNamespace(returncode=0)
+
+    monkeypatch.setattr("schnetpack_egen.cli.comparing.subprocess", SimpleNamespace(run=in_process))
+    assert main(["compare", *OWN, *QUICK, "--folds", "3", "--models", "egennet_plus"]) == 0
+    table, runs = pd.read_csv("comparison/out_of_fold.csv"), sorted(folder.glob("comparison/runs/*"))
+    assert dict(zip(table.id, table.y_label, strict=True)) == {
+        f"<b>{n}&": len(s) for n, s in enumerate(SMILES[:20])
+    }
+    assert len(table) == 20 and len(runs) == 3
+    for fold, run in enumerate(runs):
+        own = table[table.fold == fold]
+        assert not set(own.id) & set(split(run)["train"])
+        np.testing.assert_allclose(own.y, predict(run, "mols.sdf").set_index("id").y[own.id], rtol=1e-5)
+    together = predict(runs, "mols.sdf", interval=0.5)
+    assert (together.y_low < together.y_high).all() and (together.y_std > 0).all()

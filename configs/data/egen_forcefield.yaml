@@ -14,5 +14,9 @@ stress_unit: null
 reference_energies: null
 val_fraction: 0.05
 test_fraction: 0.1
-batch_size: 5
+config_tags: true
+batch_size: null
+batch_atoms: ${egen.cuda_or:1000,150}
+min_epoch_samples: null
+min_epoch_atoms: ${egen.cuda_or:400000,60000}
 eval_atoms: ${egen.cuda_or:5000,400}

@@ -13,3 +13,13 @@ run:
 globals:
   minutes: 20
   lr: 1e-2
+  plus_network: schnetpack_egen.EGenNetPlusPotential
+  egennet_width: 32
+  plus_n_rbf: 6
+
+callbacks:
+  average:
+    _target_: schnetpack_egen.training.averaging.WeightAverage
+    share: 0.02
+  offset:
+    _target_: schnetpack_egen.training.offset.OffsetRefit

@@ -26,3 +26,4 @@ globals:
 
 task:
   smoothing: 0.2
+  calibrate: true

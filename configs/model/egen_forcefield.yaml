@@ -4,3 +4,4 @@ defaults:
 _target_: schnetpack_egen.assembly.force_field
 _convert_: all
 graph: ${graph}
+core: true

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.plugins.search_path_plugin import SearchPathPlugin
@@ -16,10 +17,13 @@ from .quoting import explain_quoting
 FOLDERS = {"schnetpack/configs": ".", "schnetpack/md/md_configs": "md"}
 
 
-def _cuda_or(on_gpu: object, on_cpu: object) -> object:
+def _cuda_or(on_gpu: object, on_cpu: object, *, _root_: Any) -> object:
     import torch  # the host has loaded it already; other Hydra apps never get here
 
-    return on_gpu if torch.cuda.is_available() else on_cpu
+    trainer = _root_.get("trainer")
+    is_chosen = trainer is not None and not OmegaConf.is_interpolation(trainer, "accelerator")
+    is_refused = is_chosen and trainer.get("accelerator", "auto") not in ("auto", "cuda", "gpu")
+    return on_gpu if torch.cuda.is_available() and not is_refused else on_cpu
 
 
 def _reach(base: str, power: int, cutoff: float) -> float:
@@ -32,6 +36,11 @@ RESOLVERS: dict[str, Callable[..., object]] = {
     "egen.reach": _reach,
     "egen.if_equal": lambda first, second, then, otherwise: then if first == second else otherwise,
 }
+
+
+def register_resolvers() -> None:
+    for name, resolver in RESOLVERS.items():
+        OmegaConf.register_new_resolver(name, resolver, replace=True)
 
 
 class EGenSearchPathPlugin(SearchPathPlugin):
@@ -51,5 +60,4 @@ class EGenSearchPathPlugin(SearchPathPlugin):
         # A wheel holds the configs inside the package, a checkout beside it.
         configs = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
         search_path.append(provider="schnetpack_egen", path=f"file://{configs / folder}")
-        for name, resolver in RESOLVERS.items():
-            OmegaConf.register_new_resolver(name, resolver, replace=True)
+        register_resolvers()

@@ -1,6 +1,7 @@
 """The one choice of back end, for training and inference alike, from the `compile` setting."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,6 +9,8 @@ from torch import Tensor
 from schnetpack_egen.backends import native
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.model import EGenModel
+
+type Forward = Callable[[dict[str, Tensor]], dict[str, Tensor]]
 
 
 def check_setting(setting: bool | str) -> None:
@@ -17,29 +20,33 @@ def check_setting(setting: bool | str) -> None:
 
 def uses_kernels(model: EGenModel, setting: bool | str) -> bool:
     """The CPU kernels compile in seconds, so `auto` always takes them where they apply."""
-    return setting is not False and not model.required_derivatives and native.supports(model.representation)
+    return setting is not False and native.supports(model.representation, bool(model.required_derivatives))
 
 
 def choose(model: EGenModel, setting: bool | str, tracing_pays: bool = False) -> str:
-    """`kernels`, `traced` or `eager`.
+    """`kernels`, `traced` or `eager`. A traced force field calls the kernels too, where they apply.
 
     Args:
         tracing_pays: whether enough calls lie ahead for `auto` to spend a minute or two on compiling.
     """
     if torch.is_autocast_enabled(model.seen_elements.device.type):
         return "eager"  # the other two know one precision only
-    if uses_kernels(model, setting):
-        return "kernels"
     wanted = setting is True or (setting == "auto" and tracing_pays)
-    return "traced" if wanted and getattr(model.representation, "traceable", True) else "eager"
+    can_trace = wanted and getattr(model.representation, "traceable", True)
+    if uses_kernels(model, setting):
+        # With forces, the many small operations around the kernels take as long as they do.
+        return "traced" if can_trace and model.required_derivatives else "kernels"
+    return "traced" if can_trace else "eager"
 
 
-def forward_function(
-    model: EGenModel, setting: bool | str
-) -> Callable[[dict[str, Tensor]], dict[str, Tensor]]:
+def representation_function(model: EGenModel, setting: bool | str) -> Forward:
+    on_kernels = choose(model, setting) != "eager" and uses_kernels(model, setting)
+    return partial(native.run, model.representation) if on_kernels else model.representation
+
+
+def forward_function(model: EGenModel, setting: bool | str) -> Forward:
     """The model's outputs for a batch that this package built, on the CPU kernels if possible."""
-
-    def on_kernels(batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return model.read_out(native.run(model.representation, model.prepare_inputs(dict(batch))))
-
-    return on_kernels if choose(model, setting) == "kernels" else lambda batch: model.compute(dict(batch))
+    represent = representation_function(model, setting)
+    return lambda batch: model.read_out(
+        represent(model.prepare_inputs(model.initialize_derivatives(dict(batch))))
+    )

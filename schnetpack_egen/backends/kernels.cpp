@@ -179,3 +179,25 @@ extern "C" void block_backward(const Graph *g, const Block *p, const Block *d, c
                                const float *d_out, const float *d_norms) {
   (p->mixed ? backward<2> : backward<1>)(*g, *p, *d, out, norms, d_out, d_norms);
 }
+
+// A counting sort of the edges by one of their ends, into the three arrays of a `Grouped`, end to end.
+extern "C" void group_edges(Index atoms, Index edges, const Index *own, const Index *other, Index *out) {
+  Index *order = out + atoms + 1, *others = order + edges;
+  std::fill(out, order, 0);
+  for (Index e = 0; e < edges; e++) out[own[e] + 1]++;
+  for (Index a = 0; a < atoms; a++) out[a + 1] += out[a];
+  std::vector<Index> next(out, order);
+  for (Index e = 0; e < edges; e++) {
+    const Index n = next[own[e]]++;
+    order[n] = e, others[n] = other[e];
+  }
+}
+
+#ifdef __GLIBC__
+#include <malloc.h>
+// By default glibc returns each step's arrays to the system, and faulting them in again takes a fifth of the time.
+__attribute__((constructor)) static void keep_freed_memory() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 512 << 20);
+}
+#endif

@@ -1,4 +1,4 @@
-"""EGenNet on the CPU kernels of `kernels.cpp`: float32, with gradients for the weights only."""
+"""Which networks have CPU kernels, and EGenNet on those of `kernels.cpp`: float32, and no forces."""
 
 import ctypes
 from collections.abc import Sequence
@@ -8,13 +8,17 @@ import torch
 from schnetpack import properties
 from torch import Tensor
 
-from schnetpack_egen.backends.library import check_indices, empty, kernels, pointers, row_starts
-from schnetpack_egen.backends.native_messages import native_messages
+from schnetpack_egen.backends.library import C_TYPES, check_indices, empty, kernels, pointers, row_starts
+from schnetpack_egen.backends.native_convolution import NativeConvolution
+from schnetpack_egen.backends.native_messages import NativeMessages
 from schnetpack_egen.nn.egennet import EGenNet
 from schnetpack_egen.nn.egennet_molecular import EGenNetPlusMolecular
+from schnetpack_egen.nn.egennet_potential import EGenNetPlusPotential
 from schnetpack_egen.nn.embedding import N_EDGE_KINDS, EdgeInputs
 from schnetpack_egen.nn.ops import NORM_SOFTENING, smooth_norm
 from schnetpack_egen.schema.fields import N_ELEMENTS
+
+FUSED = {EGenNetPlusMolecular: NativeMessages, EGenNetPlusPotential: NativeConvolution}
 
 
 class _Block(ctypes.Structure):
@@ -98,18 +102,25 @@ class _FusedBlock(torch.autograd.Function):
         return None, *gradients
 
 
-def supports(network: Any) -> bool:
-    """Whether `run` can stand in for this representation, given that no forces are wanted."""
-    if type(network) not in (EGenNet, EGenNetPlusMolecular):
-        return False
-    weight, sizes = next(network.parameters()), (network.n_atom_basis, getattr(network, "n_radial", 0))
-    trains_geometry = [*network.radial_basis.parameters(), *network.cutoff_fn.parameters()]
-    is_plain = weight.is_cpu and weight.dtype == torch.float32 and not trains_geometry
-    return is_plain and not any(size % 16 for size in sizes) and kernels() is not None
+def supports(network: Any, with_forces: bool = False) -> bool:
+    """Whether `run` can stand in for this representation."""
+    kind, weight = type(network), next(network.parameters())
+    if kind is EGenNet:
+        trains_geometry = [*network.radial_basis.parameters(), *network.cutoff_fn.parameters()]
+        fits = weight.dtype == torch.float32 and not (
+            with_forces or trains_geometry or network.n_atom_basis % 16
+        )
+    else:
+        fits = kind in FUSED and weight.dtype in C_TYPES
+    return fits and weight.is_cpu and kernels() is not None
 
 
 def run(network: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-    return native_egennet(network, inputs) if type(network) is EGenNet else network(inputs, native_messages)
+    return (
+        native_egennet(network, inputs)
+        if type(network) is EGenNet
+        else network(inputs, FUSED[type(network)]())
+    )
 
 
 def native_egennet(network: EGenNet, inputs: dict[str, Tensor]) -> dict[str, Tensor]:

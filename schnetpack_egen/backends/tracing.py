@@ -6,6 +6,7 @@ flat graph, with free atom, edge and structure counts, and that graph goes to th
 
 import functools
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,11 +16,12 @@ from typing import Any
 from unittest import mock
 
 import torch
-from schnetpack import properties
 from torch import Tensor, nn
 
-from schnetpack_egen.backends.cuda_graphs import Replayer
+from schnetpack_egen.backends.cuda_graphs import Replayer, is_replayable
 from schnetpack_egen.backends.library import kernels
+from schnetpack_egen.backends.padding import padded_batch
+from schnetpack_egen.cache_folder import code_cache
 from schnetpack_egen.nn.ops import sum_by
 from schnetpack_egen.schema import fields
 
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 
 MAX_PROGRAMS = 3  # one serves all sizes, unless they pass a limit that the compiler assumed
 TOLERANCE = 5e-5  # between compiled and eager results, relative to the largest entry of each
+FORCE_NOISE = 1e-4  # eV/Å; in a perfect crystal the forces are nothing but rounding
 
 type Batch = dict[str, Tensor]
 
@@ -102,6 +105,7 @@ class Traced:
     Args:
         fixed: axes that will not change between calls, which lets the compiler specialise.
         noise: the absolute difference from the eager result that is put down to rounding.
+        result_axes: the axis of each result that has one, if `function` may be given padded batches.
     """
 
     def __init__(
@@ -110,13 +114,24 @@ class Traced:
         function: Callable[[Batch], list[Tensor]],
         fixed: tuple[str, ...] = (),
         noise: float = 1e-6,
+        result_axes: tuple[str, ...] | None = None,
     ) -> None:
         self.call, self.fixed, self.noise = _Call(model, function), fixed, noise
         self.weights = dict(self.call.named_parameters()) | dict(self.call.named_buffers())
         self.programs: dict[tuple, list[_Program]] = {}
-        self.failed = False
+        self.failed, self.result_axes = False, result_axes
 
     def __call__(self, batch: Batch) -> list[Tensor]:
+        if self.result_axes is None or self.failed or not is_replayable(list(batch.values())):
+            return self._run(batch)
+        sizes, results = (
+            {_axis(key): len(value) for key, value in batch.items()},
+            self._run(padded_batch(batch)),
+        )
+        cut = [result[: sizes[axis]] for result, axis in zip(results, self.result_axes, strict=False)]
+        return [*cut, *results[len(cut) :]]
+
+    def _run(self, batch: Batch) -> list[Tensor]:
         batch = {key: value.contiguous() for key, value in batch.items()}
         sizes = {_axis(key): len(value) for key, value in batch.items()}
         # A free size stands for 2 or more.
@@ -138,7 +153,7 @@ class Traced:
 
     def _first_call(self, programs: list[_Program], batch: Batch) -> list[Tensor]:
         expected = self._eager(batch)
-        if batch[properties.R].is_cpu and kernels() is None:
+        if batch[fields.numbers].is_cpu and kernels() is None:
             self.failed = True  # no compiler, which `kernels` has reported
             return expected
         log.info("Compiling the model. This takes a minute or two the first time, and is cached.")
@@ -160,9 +175,14 @@ class Traced:
         # These take seconds to import.
         from torch._dynamo.source import ConstantSource
         from torch._inductor.compile_fx import compile_fx
+        from torch._inductor.runtime.cache_dir_utils import default_cache_dir
         from torch._subclasses.fake_tensor import FakeTensorMode
         from torch.fx.experimental.proxy_tensor import make_fx
         from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+
+        # Inductor's own choice is in the temporary folder, which a reboot empties.
+        if os.environ.get("TORCHINDUCTOR_CACHE_DIR") in (None, default_cache_dir()):
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(code_cache() / "inductor")
 
         def flat(*tensors: Tensor) -> list[Tensor]:
             weights = {

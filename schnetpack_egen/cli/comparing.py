@@ -39,6 +39,12 @@ def add_commands(commands: Any) -> None:
         "--seeds", type=int, default=3, help="runs per model; a seed sets the split and the weights"
     )
     compare.add_argument(
+        "--folds", type=int, help="cross-validate in place of --seeds, and write out_of_fold.csv"
+    )
+    compare.add_argument(
+        "--no-forest", dest="forest", action="store_false", help="leave out the random forest"
+    )
+    compare.add_argument(
         "--runs", nargs="+", type=Path, metavar="RUN", help="train nothing, and compare these runs"
     )
     compare.add_argument(
@@ -48,9 +54,16 @@ def add_commands(commands: Any) -> None:
 
 
 def _compare(
-    overrides: list[str], models: list[str], seeds: int, runs: list[Path] | None, output: Path
+    overrides: list[str],
+    models: list[str],
+    seeds: int,
+    runs: list[Path] | None,
+    output: Path,
+    folds: int | None,
+    forest: bool,
 ) -> None:
     from schnetpack_egen.reports.comparison import Comparison, group_by_settings
+    from schnetpack_egen.reports.folds import out_of_fold
     from schnetpack_egen.reports.page import write_page
     from schnetpack_egen.reports.text import aligned
     from schnetpack_egen.spreadsheet import save_table
@@ -58,13 +71,27 @@ def _compare(
     if bool(runs) == bool(overrides):
         raise InputError("give either spktrain settings, such as experiment=demo, or --runs")
     comparison = Comparison(
-        group_by_settings(runs) if runs else _train_all(overrides, models, seeds, output.resolve())
+        group_by_settings(runs)
+        if runs
+        else _train_all(overrides, models, _rounds(seeds, folds), output.resolve()),
+        forest,
     )
     save_table(comparison.table(), output / "comparison.csv")
+    if comparison.facts["split"].get("folds"):
+        save_table(out_of_fold(comparison.groups), output / "out_of_fold.csv")
     write_page(comparison, output / "comparison.html")
     print(
         f"\nProtocol {comparison.facts['protocol']}\n{aligned(comparison.cells())}\n\nOpen {output / 'comparison.html'}"
     )
+
+
+def _rounds(seeds: int, folds: int | None) -> dict[str, list[str]]:
+    """The settings of each split, by its name."""
+    if folds is None:
+        return {f"seed {n}": [f"seed={n}", f"data.split_seed={n}"] for n in range(min(seeds, MAX_RUNS + 1))}
+    if not 2 <= folds <= MAX_RUNS:
+        raise InputError(f"--folds must be from 2 to {MAX_RUNS}, got {folds}")
+    return {f"fold {n}": [f"seed={n}", f"data.folds={folds}", f"data.fold={n}"] for n in range(folds)}
 
 
 def _for_present_data(folder: Path) -> Path:
@@ -78,9 +105,11 @@ def _for_present_data(folder: Path) -> Path:
     return folder if present == recorded else folder.with_name(f"{folder.name}-{digest(present)[:8]}")
 
 
-def _train_all(overrides: list[str], models: list[str], seeds: int, output: Path) -> dict[str, list[Path]]:
-    if not 1 <= seeds * len(models) <= MAX_RUNS:
-        raise InputError(f"a comparison has from 1 to {MAX_RUNS} runs, not {seeds * len(models)}")
+def _train_all(
+    overrides: list[str], models: list[str], rounds: dict[str, list[str]], output: Path
+) -> dict[str, list[Path]]:
+    if not 1 <= len(rounds) * len(models) <= MAX_RUNS:
+        raise InputError(f"a comparison has from 1 to {MAX_RUNS} runs")
     try:
         words = {model: shlex.split(model) or [""] for model in models}
     except ValueError as error:
@@ -94,24 +123,27 @@ def _train_all(overrides: list[str], models: list[str], seeds: int, output: Path
         "spktrain", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     )
     groups: dict[str, list[Path]] = {model: [] for model in words}
-    # Seed by seed, so that an interrupted comparison already has whole rounds.
-    plan = [(seed, model) for seed in range(seeds) for model in words]
-    for number, (seed, model) in enumerate(plan, 1):
+    # Split by split, so that an interrupted comparison already has whole rounds.
+    plan = [(split, model) for split in rounds for model in words]
+    for number, (split, model) in enumerate(plan, 1):
         name, *own = words[model]
         settings = [
             *overrides,
             f"model/representation={name}",
             *own,
-            f"seed={seed}",
-            f"data.split_seed={seed}",
+            *rounds[split],
         ]
-        folder = output / "runs" / f"{re.sub(r'\W', '_', name)}-seed{seed}-{digest(settings, Path.cwd())[:8]}"
+        folder = (
+            output
+            / "runs"
+            / f"{re.sub(r'\W', '_', name)}-{split.replace(' ', '')}-{digest(settings, Path.cwd())[:8]}"
+        )
         folder = _for_present_data(folder)
         groups[model].append(folder)
         # Without the hashes of its files, spktrain itself has to check that a run's data is unchanged.
         finished = all((folder / name).exists() for name in ("metrics.json", "files.json"))
         print(
-            f"[{number}/{len(plan)}] {model}, seed {seed}{': finished earlier' if finished else ''}",
+            f"[{number}/{len(plan)}] {model}, {split}{': finished earlier' if finished else ''}",
             flush=True,
         )
         if not finished:
@@ -122,6 +154,6 @@ def _train_all(overrides: list[str], models: list[str], seeds: int, output: Path
                 [sys.executable, program or "spktrain", *settings, *places], env=environment
             ).returncode:
                 raise InputError(
-                    f"the run of {model} with seed {seed} failed; the same command carries on from here"
+                    f"the run of {model} with {split} failed; the same command carries on from here"
                 )
     return groups

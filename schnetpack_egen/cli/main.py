@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from schnetpack_egen import __version__
-from schnetpack_egen.cli import comparing, predicting, theory
+from schnetpack_egen.cli import comparing, doctor, exporting, predicting, theory
 from schnetpack_egen.errors import InputError
 
 
@@ -18,7 +18,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     predicting.add_commands(commands)
     comparing.add_commands(commands)
+    exporting.add_commands(commands)
     theory.add_commands(commands)
+    doctor.add_commands(commands)
     options = vars(parser.parse_args(arguments))
     logging.basicConfig(format="%(message)s")
     try:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, Sampler
 
-from schnetpack_egen.data.columns import read_columns, starts_of
-from schnetpack_egen.data.graph_cache import graph_folder
+from schnetpack_egen.data.columns import starts_of
+from schnetpack_egen.data.graph_cache import graph_columns
 from schnetpack_egen.data.protocols import Protocol, Samples
 from schnetpack_egen.data.store import Store
 from schnetpack_egen.graphs.edges import ranges
@@ -38,7 +38,7 @@ class Batches(Dataset):
 
     def __init__(self, store: Store, spec: GraphSpec, dtype: str = "float32") -> None:
         self.store, self.spec, self.dtype = store, spec, dtype
-        self.graphs = read_columns(graph_folder(store, spec))
+        self.graphs = graph_columns(store, spec)
         self.edge_starts = starts_of(self.graphs["n_edges"])
 
     def __reduce__(self) -> tuple[type, tuple[Store, GraphSpec, str]]:

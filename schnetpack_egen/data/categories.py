@@ -33,9 +33,10 @@ def as_word(value: Any, name: str) -> str | None:
     text = "" if value is None else str(np.asarray(value).item()).strip()
     if text.lower() in BLANKS - {"none"}:
         return None
-    return (
-        text.partition(".")[0] if NUMBER.fullmatch(text) and not text.partition(".")[2].strip("0") else text
-    )
+    whole, _, decimals = text.partition(".")
+    if NUMBER.fullmatch(text) and not decimals.strip("0"):
+        return whole if whole.strip("+-") else "0"
+    return text
 
 
 class Categories:

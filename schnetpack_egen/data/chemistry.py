@@ -1,5 +1,7 @@
 """What RDKit knows about a molecule: bonds, atom features and scaffold."""
 
+from contextlib import suppress
+
 import numpy as np
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdDetermineBonds, rdqueries
@@ -94,6 +96,23 @@ def molecule_from_geometry(numbers: np.ndarray, positions: np.ndarray) -> Chem.M
     conformer.SetPositions(np.ascontiguousarray(positions))
     mol.AddConformer(conformer)
     rdDetermineBonds.DetermineConnectivity(mol)
+    return mol
+
+
+def with_bond_orders(numbers: np.ndarray, positions: np.ndarray, charge: int = 0) -> Chem.Mol:
+    """Without hydrogens. It has bond orders where RDKit can find them, and single bonds otherwise."""
+    mol = molecule_from_geometry(numbers, positions)
+    with rdBase.BlockLogs(), suppress(ValueError, RuntimeError, IndexError):
+        if 1 in numbers:
+            found = Chem.Mol(mol)
+            rdDetermineBonds.DetermineBondOrders(found, charge, maxIterations=10_000, embedChiral=False)
+            mol = found
+    with rdBase.BlockLogs():
+        mol = Chem.RemoveHs(mol, sanitize=False)
+        Chem.SanitizeMol(mol, LENIENT, catchErrors=True)
+    mol.RemoveAllConformers()
+    mol.UpdatePropertyCache(strict=False)
+    Chem.GetSymmSSSR(mol)
     return mol
 
 

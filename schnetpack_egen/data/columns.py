@@ -1,10 +1,13 @@
 """Arrays that are written in pieces and read through memory maps."""
 
 import json
+import math
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+
+SMALL = 1000  # entries of an array that is read sooner than it is mapped
 
 
 class ColumnWriter:
@@ -14,7 +17,7 @@ class ColumnWriter:
 
     def append(self, name: str, rows: np.ndarray, dtype: str) -> None:
         self.layout.setdefault(name, (dtype, [0, *rows.shape[1:]]))[1][0] += len(rows)
-        with (self.folder / f"{name}.bin").open("ab") as stream:
+        with open(f"{self.folder}/{name}.bin", "ab") as stream:
             stream.write(np.ascontiguousarray(rows, dtype).data)
 
     def close(self) -> None:
@@ -22,13 +25,16 @@ class ColumnWriter:
 
 
 def read_columns(folder: Path, mode: Literal["r", "r+"] = "r") -> dict[str, np.ndarray]:
+    def read(path: str, dtype: str, shape: list[int]) -> np.ndarray:
+        if not all(shape):
+            return np.zeros(shape, dtype)
+        if mode == "r" and math.prod(shape) < SMALL:
+            with open(path, "rb", buffering=0) as stream:
+                return np.frombuffer(stream.read(), dtype).reshape(shape)
+        return np.asarray(np.memmap(path, dtype, mode, shape=tuple(shape)))
+
     layout = json.loads((folder / "columns.json").read_text())
-    return {
-        name: np.asarray(np.memmap(folder / f"{name}.bin", dtype, mode, shape=tuple(shape)))
-        if all(shape)
-        else np.zeros(shape, dtype)
-        for name, (dtype, shape) in layout.items()
-    }
+    return {name: read(f"{folder}/{name}.bin", *own) for name, own in layout.items()}
 
 
 def starts_of(counts: np.ndarray) -> np.ndarray:

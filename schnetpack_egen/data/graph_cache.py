@@ -1,13 +1,13 @@
 """The graphs of a store's structures, built once per kind of graph."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
 from schnetpack_egen.cache_folder import build_once, digest
-from schnetpack_egen.data.columns import ColumnWriter, starts_of
+from schnetpack_egen.data.columns import ColumnWriter, read_columns, starts_of
 from schnetpack_egen.data.store import Store
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.graphs.edges import Edges, Points
@@ -17,7 +17,20 @@ ATOMS_PER_CALL = 4000  # enough to hide the calls' overhead, and few enough to s
 
 
 def graph_folder(store: Store, spec: GraphSpec) -> Path:
-    return build_once(store.folder / f"graph-{digest(spec.signature())}", lambda to: _write(to, store, spec))
+    def write(folder: Path) -> None:
+        columns = ColumnWriter(folder)
+        _build(store, spec, columns.append)
+        columns.close()
+
+    return build_once(store.folder / f"graph-{digest(spec.signature())}", write)
+
+
+def graph_columns(store: Store, spec: GraphSpec) -> dict[str, np.ndarray]:
+    if len(store) > 1:
+        return read_columns(graph_folder(store, spec))
+    columns: dict[str, np.ndarray] = {}  # one structure is built sooner than it is stored
+    _build(store, spec, lambda name, rows, dtype: columns.update({name: rows.astype(dtype)}))
+    return columns
 
 
 def _runs(store: Store) -> Iterator[tuple[int, int]]:
@@ -28,8 +41,8 @@ def _runs(store: Store) -> Iterator[tuple[int, int]]:
     return zip([0, *cuts], [*cuts, len(store)], strict=True)
 
 
-def _write(folder: Path, store: Store, spec: GraphSpec) -> None:
-    columns, any_periodic = ColumnWriter(folder), store["pbc"].any()
+def _build(store: Store, spec: GraphSpec, append: Callable[[str, np.ndarray, str], None]) -> None:
+    any_periodic = store["pbc"].any()
     bond_starts = starts_of(store["n_bonds"]) if "bonds" in store.columns else None
 
     def build(first: int, last: int) -> tuple[Points, Edges]:
@@ -57,15 +70,12 @@ def _write(folder: Path, store: Store, spec: GraphSpec) -> None:
     with tqdm(desc="Graphs", total=len(store), unit=" structures", delay=1, disable=None) as progress:
         for first, last in _runs(store):
             points, edges = build(first, last)
-            columns.append("n_edges", np.bincount(points.owner[edges.i], minlength=last - first), "i8")
-            columns.append("degrees", np.bincount(edges.i, minlength=len(points)), "i4")
-            columns.append(
-                "steps", edges.j - edges.i, "i4"
-            )  # the same wherever the structure lands in a batch
-            columns.append("hops", edges.hops, "u1")
+            append("n_edges", np.bincount(points.owner[edges.i], minlength=last - first), "i8")
+            append("degrees", np.bincount(edges.i, minlength=len(points)), "i4")
+            append("steps", edges.j - edges.i, "i4")  # the same wherever the structure lands in a batch
+            append("hops", edges.hops, "u1")
             if bond_starts is not None:
-                columns.append("bond_types", edges.bond_types, "u1")
+                append("bond_types", edges.bond_types, "u1")
             if any_periodic:
-                columns.append("offsets", edges.shifts @ points.cell, "f8")
+                append("offsets", edges.shifts @ points.cell, "f8")
             progress.update(last - first)
-    columns.close()

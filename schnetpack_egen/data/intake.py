@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 from schnetpack_egen.data.categories import as_word
 from schnetpack_egen.data.conditions import State, StateReader
-from schnetpack_egen.data.force_labels import force_labels, length_unit
+from schnetpack_egen.data.force_labels import ForceCensus, force_labels, length_unit
 from schnetpack_egen.data.hydrogens import atoms_lacking_hydrogens
 from schnetpack_egen.data.identity import Skeleton
 from schnetpack_egen.data.labels import LabelReader, Labels, log_weight
 from schnetpack_egen.data.molecules import Molecules
 from schnetpack_egen.data.records import BadRecord, Record, Row, Source, first_key, lookup
 from schnetpack_egen.data.screening import check_geometry, without_hydrogens
-from schnetpack_egen.data.settings import DataSettings
+from schnetpack_egen.data.settings import DataSettings, ForceKeys
 from schnetpack_egen.errors import InputError, symbols
 from schnetpack_egen.schema.conditions import Condition
 from schnetpack_egen.schema.targets import component_names
@@ -25,6 +25,11 @@ log = logging.getLogger(__name__)
 
 ROLES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 ROLES |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+REFERENCE = "lone"  # the role of a lone atom that gives its element's reference energy, and always trains
+
+
+class NothingUsable(InputError):
+    pass
 
 
 @dataclass
@@ -96,7 +101,7 @@ class Intake:
         )
         if source.is_benchmark:
             self._check_names(source, list(names))
-        before = len(self.molecules)
+        before, census = len(self.molecules), ForceCensus(self.settings.force_keys or ForceKeys())
         for record in source.records:
             if isinstance(record, BadRecord):
                 self.reject(record)
@@ -107,13 +112,17 @@ class Intake:
             rows: Sequence[Row | None] = (source.table or {}).get(record.name) or [None]
             for row in rows:
                 try:
-                    yield self._admit(replace(record), row, source, role)
+                    entry = self._admit(replace(record), row, source, role)
+                    if entry.labels.keys:
+                        census.count(record, entry.labels)
+                    yield entry
                 except InputError as error:
                     self.reject(BadRecord(record.where, str(error), record.name))
         if len(self.molecules) == before:
             cause = f"; the first bad record is {self.skipped[0]}" if self.skipped else ""
-            raise InputError(f"{source.name}: no usable structure{cause}")
+            raise NothingUsable(f"{source.name}: no usable structure{cause}")
         self._check_names(source, list(names))
+        self._notes |= {note: {source.name: note} for note in census.notes(source.name, list(names))}
         for molecule in self.molecules[before:]:
             if molecule.parts != 2**source.n_parts - 1:
                 self.reject(
@@ -167,14 +176,17 @@ class Intake:
             raise InputError(f"this id is not in the table of labels, which has ids such as {examples}")
 
         if settings.force_keys and settings.targets:
-            labels = force_labels(record, settings.force_keys)
+            labels = force_labels(record, settings.force_keys, settings.config_tags)
         else:
             labels = self.labels.read(record, row, source.is_benchmark)
             self._note_units(record)
         tags = record.tags | (row.tags if row else {})
         state, skeleton = self.states.read(record, tags), Skeleton(record.points)
         weight = log_weight(record, settings.weight_key, settings.usual_weight_key)
-        role = role or self._role(tags)
+        is_reference = (
+            len(record.numbers) == 1 and re.sub("[_ -]", "", labels.config_type).lower() == "isolatedatom"
+        )
+        role = role or (REFERENCE if is_reference else self._role(tags))
 
         if settings.strip_hydrogens:
             record = without_hydrogens(record)
@@ -185,7 +197,9 @@ class Intake:
         notes = [record.note, *(note for conditions in self.conditions for note in state.check(conditions))]
 
         # Each row of SMILES is a measurement of its own, and so is each row of a table with inputs.
-        measurement = record.where * record.is_generated + (row.where if row else "")
+        measurement = (record.where * record.is_generated if record.row is None else str(record.row)) + (
+            row.where if row else ""
+        )
         classes = tuple(word and word.casefold() for word in map(labels.as_given.get, self.labels.categories))
         molecule = self.molecules.place(record, skeleton, source, state, measurement, role, classes)
         self.states_multiplicity |= state.states_multiplicity

@@ -25,6 +25,8 @@ class Labels:
         default_factory=dict
     )  # what one number cannot hold, by stored column
     as_given: dict[str, Any] = field(default_factory=dict)  # the same by name, and the words of classes
+    keys: dict[str, str] = field(default_factory=dict)  # the tags that energy, forces and stress came from
+    config_type: str = ""
 
 
 class LabelReader:

@@ -26,6 +26,7 @@ class Molecule:
     scaffold: str
     compound: str  # all of one compound stay on one side of a split
     classes: tuple[str | None, ...] = ()
+    row: int | None = None  # see `Record`
     parts: int = 0  # one bit for each part that has a structure
 
 
@@ -73,7 +74,11 @@ class Molecules(list[Molecule]):
             elif settings.compounds:
                 # The frames of a trajectory are one compound, and are meant to be split.
                 compound = geometry_key(skeleton.points) if settings.force_keys else namesake.skeleton.key
-            self.append(Molecule(record.name, record.where, role, record.scaffold or "", compound, classes))
+            self.append(
+                Molecule(
+                    record.name, record.where, role, record.scaffold or "", compound, classes, record.row
+                )
+            )
         molecule = self[number]
         if role != molecule.role:
             raise InputError(f"this molecule is in two parts of the split: see also {molecule.where}")
@@ -88,7 +93,7 @@ class Molecules(list[Molecule]):
     def _namesake(self, new: _Namesake, record: Record, source: Source) -> _Namesake:
         """The first structure of this name and these bonds."""
         # A table has one row for an id, whichever file the id comes from.
-        scope = "" if source.table else source.name, record.name
+        scope = "" if source.table else source.name if record.row is None else str(record.row), record.name
         known = self._namesakes[scope]
         recent = reversed(known[-COMPARED_CLOSELY:])
         same = next(

@@ -74,6 +74,25 @@ class Protocol:
         """All items but the pairs that lack one half."""
         return np.flatnonzero(self.store.ensemble_sizes.reshape(-1, self.store.n_parts).all(axis=1))
 
+    def labelled_items(self) -> np.ndarray:
+        store, is_labelled = self.store, ~np.isnan(self.item_labels).all(axis=1)
+        if "forces" in store.columns:
+            is_labelled[self.item_of_structure[~np.isnan(store["forces"][store.atom_starts[:-1], 0])]] = True
+        return np.intersect1d(self.complete_items(), np.flatnonzero(is_labelled))
+
+    def config_types(self, items: np.ndarray) -> np.ndarray:
+        return np.array(self.store.config_types or [""] * len(self.store))[self.leading_structures(items)]
+
+    def inputs_of(self, items: np.ndarray) -> dict[str, np.ndarray]:
+        """What tells the items of one id apart."""
+        store, columns = self.store, {}
+        for place, name in enumerate(store.inputs):
+            values = store["inputs"][self.leading_structures(items), place]
+            columns[name] = (
+                np.array(store.categories[name])[values.astype(int)] if name in store.categories else values
+            )
+        return columns
+
     def item_ids(self, items: np.ndarray) -> list[str]:
         return [self.store.ids[n] for n in self.molecules_of(items)]
 

@@ -45,6 +45,7 @@ class Record:
     units: dict[str, str] = field(default_factory=dict)  # as the file states them
     is_generated: bool = False  # from a SMILES or a drawing
     is_numbered: bool = False  # its name is merely its place in the file
+    row: int | None = None  # its place in a DataFrame or a list, where each entry is a molecule of its own
     note: str = ""  # something that the user should hear of
     # What the file's bonds say, if it has any
     charge: int | None = None
@@ -95,6 +96,8 @@ class Source:
     n_parts: int = 1
     is_benchmark: bool = False  # names are trusted, conformers have labels, and the table has spare rows
     units: dict[str, str] = field(default_factory=dict)
+    has_rows: bool = False  # each is a molecule of its own
+    index: Any = None  # of the DataFrame that it is
 
 
 def attempt(where: str, name: str | None, read: Callable[..., list[Record]], *arguments: Any) -> Records:

@@ -1,25 +1,28 @@
 """Everything that decides what is read from a source. Its values are part of the cache's key."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from ase import Atoms
+from pandas import DataFrame
+from rdkit.Chem import Mol
 
 from schnetpack_egen.data.atom_tables import gather_atoms
 from schnetpack_egen.data.download import sha256
 from schnetpack_egen.data.readers.atoms import read_atoms
-from schnetpack_egen.data.readers.files import read_files, structure_files
+from schnetpack_egen.data.readers.files import is_table, read_files, structure_files
 from schnetpack_egen.data.readers.marcel import open_marcel
+from schnetpack_egen.data.readers.objects import as_frame, as_sequence, read_frame
 from schnetpack_egen.data.records import ReadOptions, Row, Source, first_key
 from schnetpack_egen.data.tables import by_id, read_table
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.schema.conditions import CHARGE, MULTIPLICITY
 
-type Structures = str | os.PathLike[str] | Atoms | Sequence[Atoms]
+type Structures = str | os.PathLike[str] | Atoms | Mol | Iterable[Atoms | Mol | str] | DataFrame
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class ForceKeys:
     """Where a file keeps energies, forces and stress. A unit left out is the file's, or else eV and Å."""
 
     energy_key: str = "energy"
-    forces_key: str = "forces"
+    forces_key: str | None = "forces"
     stress_key: str | None = "stress"
     energy_unit: str | None = None
     length_unit: str | None = None
@@ -71,6 +74,7 @@ class DataSettings:
     fold_key: str | None = None  # applies only where a record has the tag
     compounds: bool = True  # find out which molecules are one compound, which only a split needs
     check_hydrogens: bool = True
+    config_tags: bool = False  # see `force_labels`
 
     def __post_init__(self) -> None:
         if self.per_atom and self.strip_hydrogens:
@@ -88,9 +92,11 @@ class DataSettings:
                 f"globals.inputs names {min(twice)}, which is a target or is read without being named"
             )
 
-    def of_layout_1(self) -> dict[str, Any]:
-        """The settings that layout 1 had, from which its folders and checkpoints took their hash."""
-        return dict(takewhile(lambda item: item[0] != "forms", asdict(self).items()))
+    def hashed(self, layout: int) -> dict[str, Any]:
+        """What the folders and checkpoints of a layout take their hash from. A later setting counts once it is set."""
+        if layout == 1:
+            return dict(takewhile(lambda item: item[0] != "forms", asdict(self).items()))
+        return {key: value for key, value in asdict(self).items() if key != "config_tags" or value}
 
     @property
     def read_options(self) -> ReadOptions:
@@ -114,10 +120,11 @@ class DataSettings:
             if self.dataset or path.suffix.lower() == ".zip":
                 source = open_marcel(path, options, self.dataset)
             else:
-                source = Source(str(path), read_files(path, options))
-        else:
-            listed = [structures] if isinstance(structures, Atoms) else structures
+                source = Source(str(path), read_files(path, options), has_rows=is_table(path))
+        elif (frame := as_frame(listed := as_sequence(structures))) is None:
             source = Source("the list of structures", read_atoms(listed, options))
+        else:
+            source = Source("the table", read_frame(frame, options), has_rows=True, index=frame.index)
         if labels is not None:
             source.table, source.is_benchmark = self._table(labels), False
         return source

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from schnetpack_egen.data.intake import REFERENCE
 from schnetpack_egen.data.protocols import Protocol
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.schema.targets import Truth
@@ -41,8 +42,9 @@ class SplitSettings:
 
 def make_split(protocol: Protocol, settings: SplitSettings) -> dict[str, np.ndarray]:
     """Items without any label are left out. Items that the data assigns to a subset stay there."""
-    store, items = protocol.store, protocol.complete_items()
-    items = items[~np.isnan(protocol.item_labels[items]).all(axis=1)]
+    store, items = protocol.store, protocol.labelled_items()
+    is_reference = np.array(store.roles)[protocol.molecules_of(items)] == REFERENCE
+    items, references = items[~is_reference], items[is_reference]
     if not len(items):
         raise InputError(f"every label of {', '.join(store.targets)} is blank")
     molecules, groups = protocol.molecules_of(items), _compounds(protocol, items, settings)
@@ -62,6 +64,7 @@ def make_split(protocol: Protocol, settings: SplitSettings) -> dict[str, np.ndar
     split = {subset: items[roles == subset] for subset in SUBSETS}
     if not len(split["train"]):
         raise InputError("no labelled structure is left for training")
+    split["train"] = np.concatenate([split["train"], references])
     if not len(split["val"]):
         log.warning("Nothing is left for validation, so the training set stands in for it.")
         split["val"] = split["train"]

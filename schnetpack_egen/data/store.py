@@ -11,7 +11,7 @@ from tqdm import tqdm
 from schnetpack_egen.data import database
 from schnetpack_egen.data.categories import Categories
 from schnetpack_egen.data.columns import ColumnWriter, read_columns, starts_of
-from schnetpack_egen.data.intake import Entry, Intake
+from schnetpack_egen.data.intake import REFERENCE, Entry, Intake
 from schnetpack_egen.data.records import Source
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.graphs.edges import ranges
@@ -22,7 +22,12 @@ ATOMS_PER_CHUNK = 100_000
 
 
 def write_store(
-    folder: Path, intake: Intake, source: Source, test: Source | None, with_database: bool
+    folder: Path,
+    intake: Intake,
+    source: Source,
+    test: Source | None,
+    with_database: bool,
+    progress: bool = True,
 ) -> None:
     def entries() -> Iterator[Entry]:
         yield from intake.entries(source)
@@ -31,9 +36,13 @@ def write_store(
         intake.check_table_is_used(source)
 
     settings, columns = intake.settings, ColumnWriter(folder)
+    config_types: list[str] = []
     with (folder / "origins.txt").open("w", encoding="utf-8") as origins:
-        for chunk in _chunks(tqdm(entries(), "Reading", unit=" structures", delay=1, disable=None)):
+        for chunk in _chunks(
+            tqdm(entries(), "Reading", unit=" structures", delay=1, disable=None if progress else True)
+        ):
             _append(columns, chunk)
+            config_types += [entry.labels.config_type for entry in chunk if settings.config_tags]
             origins.writelines(f"{entry.record.where} ({entry.record.name})\n" for entry in chunk)
             if with_database:
                 database.write_entries(folder / "structures.db", chunk, intake)
@@ -67,6 +76,7 @@ def write_store(
         "categories": {name: words.in_order() for name, words in (classes | inputs).items()},
         "vectors": [name for name, is_vector in intake.labels.is_vector.items() if is_vector],
         "states_multiplicity": intake.states_multiplicity,
+        "config_types": config_types,
     }
     (folder / "summary.json").write_text(json.dumps(summary))
 
@@ -152,6 +162,7 @@ class Store:
         self.categories: dict[str, list[str]] = summary.get("categories", {})
         self.vectors: list[str] = summary.get("vectors", [])
         self.states_multiplicity: bool = summary.get("states_multiplicity", False)
+        self.config_types: list[str] = summary.get("config_types", [])  # of each structure, if they were read
         self.atom_starts = starts_of(self["n_atoms"])
         self.ensemble = self["molecule"] * self.n_parts + self["part"]
         self.ensemble_sizes = np.bincount(self.ensemble, minlength=len(self.ids) * self.n_parts)
@@ -171,6 +182,16 @@ class Store:
 
     def atoms_of(self, structures: np.ndarray) -> np.ndarray:
         return ranges(self.atom_starts[structures], self["n_atoms"][structures])
+
+    def reference_energies(self) -> dict[int, float]:
+        """Of the lone atoms that are marked as such. Of several for an element, the lowest."""
+        lone = np.flatnonzero(
+            (np.array(self.roles) == REFERENCE)[self["molecule"]] & ~np.isnan(self["labels"][:, 0])
+        )
+        lone = lone[np.argsort(-self["labels"][lone, 0])]
+        return dict(
+            zip(self["numbers"][self.atom_starts[lone]].tolist(), self["labels"][lone, 0], strict=True)
+        )
 
     def origin(self, structure: int) -> str:
         """File, record and id."""

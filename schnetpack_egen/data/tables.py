@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -17,6 +17,7 @@ ID_COLUMNS = ("id", "name", "mol_id", "molecule", "compound", "(index)")  # the 
 DELIMITERS = (",", ";", "\t", "|", " ")
 MAX_LINES_ABOVE_HEADER = 50
 MAX_TABLE_BYTES = 2**30
+LINES_PER_BLOCK, MAX_LINES_IN_CELL = 20_000, 5000
 
 type Grid = list[tuple[int, list[str]]]  # line number and cells
 
@@ -64,6 +65,31 @@ def parse_table(text: str, file: str, expected: Sequence[str], id_key: str | Non
     for column in filter(None, (find_key(name, rows[0].tags) for name in expected)):
         _settle_decimal_mark(rows, column, delimiter)
     return rows
+
+
+def rows_in_blocks(
+    lines: Iterator[str], parse: Callable[[str], list[Row]], quoted: bool = False
+) -> Iterator[Row]:
+    """A long table in constant memory. Each block is parsed below the table's top, at its own line numbers."""
+
+    def take(count: int) -> str:
+        text = "".join(islice(lines, count))
+        is_open = quoted and text.count('"') % 2  # within a cell that spans lines
+        for line in islice(lines, MAX_LINES_IN_CELL if is_open else 0):
+            text += line
+            if line.count('"') % 2:
+                break
+        return text
+
+    top, passed, n_top_rows = take(8 * MAX_LINES_ABOVE_HEADER), 0, 0
+    while (block := take(LINES_PER_BLOCK)) or not passed:
+        yield from parse(top + "\n" * passed + block)[n_top_rows:]
+        if not block:
+            return
+        passed, n_top_rows = (
+            passed + block.count("\n") + (not block.endswith("\n")),
+            n_top_rows or len(parse(top)),
+        )
 
 
 def id_column(columns: Iterable[str], id_key: str | None, where: str) -> str | None:

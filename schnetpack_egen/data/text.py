@@ -1,11 +1,12 @@
 """Bytes as text, for every reader: UTF-8, UTF-16 with its byte order mark, or Windows-1252."""
 
 import gzip
-import io
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 from bs4 import UnicodeDammit
@@ -30,6 +31,14 @@ def naming_failures(file: str) -> Iterator[None]:
         raise InputError(f"{file}: the compressed file is damaged or cut off ({error})") from error
 
 
-def text_lines(stream: IO[bytes]) -> Iterator[str]:
+def text_lines(stream: IO[bytes] | gzip.GzipFile) -> Iterator[str]:
     for block in text_blocks(stream):
-        yield from io.StringIO(block)
+        yield from (line[0] for line in re.finditer(".*\n|.+", block))
+
+
+def file_lines(path: Path) -> Iterator[str]:
+    with (
+        naming_failures(str(path)),
+        (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream,
+    ):
+        yield from text_lines(stream)

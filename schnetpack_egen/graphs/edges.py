@@ -35,10 +35,15 @@ class Points:
     def periodic(self) -> bool:
         return bool(self.pbc.any())
 
-    def lengths(self, edges: Edges) -> np.ndarray:
-        vectors = self.positions[edges.j] - self.positions[edges.i]
+    def vectors(self, edges: Edges) -> np.ndarray:
+        """From each receiver to its sender."""
+        vectors = self.positions.take(edges.j, axis=0) - self.positions.take(edges.i, axis=0)
         if self.periodic:
             vectors += edges.shifts @ self.cell
+        return vectors
+
+    def lengths(self, edges: Edges) -> np.ndarray:
+        vectors = self.vectors(edges)
         return np.sqrt(np.einsum("ex,ex->e", vectors, vectors))
 
 
@@ -79,7 +84,8 @@ class Edges:
         return len(self.i)
 
     def __getitem__(self, chosen: np.ndarray) -> Edges:
-        return Edges(*(column[chosen] for column in vars(self).values()))
+        rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        return Edges(*(column.take(rows, axis=0) for column in vars(self).values()))
 
     def unique(self) -> Edges:
         """Sort by receiver. Of repeated edges, the one listed first is kept."""

@@ -46,6 +46,9 @@ class SkinList:
         self._built: tuple[Points, Edges] | None = None
 
     def edges(self, points: Points) -> Edges:
+        return self.edges_and_vectors(points)[0]
+
+    def edges_and_vectors(self, points: Points) -> tuple[Edges, np.ndarray]:
         candidates = None
         if self._built is not None:
             moves, jumps, shrink = _displacements(self._built[0], points)
@@ -55,7 +58,9 @@ class SkinList:
             candidates = radius_graph(points, self.cutoff + self.skin)
             self._built = points, candidates
             self.n_builds += 1
-        return candidates[points.lengths(candidates) < self.cutoff]
+        vectors = points.vectors(candidates)
+        inside = np.flatnonzero(np.einsum("ex,ex->e", vectors, vectors) < self.cutoff**2)
+        return candidates[inside], vectors.take(inside, axis=0)
 
 
 class HeldTopology:
@@ -89,6 +94,10 @@ class HeldTopology:
                 stacklevel=2,
             )
         return edges
+
+    def edges_and_vectors(self, points: Points) -> tuple[Edges, np.ndarray]:
+        edges = self.edges(points)
+        return edges, points.vectors(edges)
 
     @staticmethod
     def _stretch(points: Points, edges: Edges) -> np.ndarray:

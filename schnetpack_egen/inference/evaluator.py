@@ -1,14 +1,12 @@
-"""One model on one moving structure: its graph, its batch and its compiled code."""
+"""One model on one moving structure, with the graph that follows it."""
 
-import time
 import warnings
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from schnetpack_egen.backends.choice import choose, forward_function
+from schnetpack_egen.backends.choice import forward_function
 from schnetpack_egen.backends.tracing import Traced
 from schnetpack_egen.data.batches import build_batch
 from schnetpack_egen.data.conditions import State, StateReader
@@ -17,14 +15,12 @@ from schnetpack_egen.data.screening import CLOSEST_APPROACH, check_elements, che
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.graphs.edges import Edges, Points
 from schnetpack_egen.graphs.moving import HeldTopology, SkinList
+from schnetpack_egen.inference.edges import EdgePotential
 from schnetpack_egen.model import EGenModel
 from schnetpack_egen.schema import fields
 from schnetpack_egen.scoring import Outputs
 from schnetpack_egen.tasks import tasks_for
 
-# `auto` compiles once the eager path has used about as much time as compiling takes.
-SECONDS_BEFORE_COMPILING = 45.0
-FORCE_NOISE = 1e-4  # eV/Å; in a perfect crystal the forces are nothing but rounding
 LONGEST_CONTACT = 5.0  # Å; a link between fragments that is longer than this spans empty space
 
 
@@ -39,17 +35,23 @@ class Evaluator:
             raise InputError(
                 "this model predicts from pairs of catalyst and complex; use predict() on an archive"
             )
-        self.model, self.skin, self.compile = model.requires_grad_(False), skin, compile
         self.tasks, self.states = tasks_for(self.card.targets), StateReader.for_model(self.card)
         self.has_derivatives = bool(model.required_derivatives)
         self.elements = model.seen_elements.nonzero()[:, 0].tolist()
         self.dtype = str(next(model.parameters()).dtype).removeprefix("torch.")
         self.device = model.seen_elements.device
-        self.eager_seconds = 0.0
-        self.traced: Traced | None = None
+        self.potential = (
+            EdgePotential(model, self.device, self.dtype, compile) if self.has_derivatives else None
+        )
+        self.model = self.potential.model if self.potential else model.requires_grad_(False)
+        self.skin, self.compile = skin, compile
         self._state: State | None = None
         self._warned: set[str] = set()
         self.forget()
+
+    @property
+    def traced(self) -> Traced | None:
+        return self.potential.traced if self.potential else None
 
     def forget(self) -> None:
         """Start afresh with the next structure."""
@@ -71,45 +73,26 @@ class Evaluator:
             points = Points(
                 points.numbers[heavy], points.positions[heavy], points.owner[heavy], points.cell, points.pbc
             )
-        batch, names = self._batch(points, self._edges(points), state), self.model.model_outputs
-        for task in self.tasks:
-            task.prepare(self.model, points.periodic)
-        if names != self.model.model_outputs:
-            names, self.traced = self.model.model_outputs, None
-        outputs = {
-            name: value.detach().cpu().numpy() for name, value in zip(names, self._run(batch), strict=True)
-        }
-        if unusable := [name for name, values in outputs.items() if not np.isfinite(values).all()]:
-            raise InputError(f"the prediction of {unusable[0]} for this structure is not finite")
-        return {k: v for task in self.tasks for k, v in task.shown(outputs, points.numbers).items()}
-
-    def _run(self, batch: dict[str, Tensor]) -> list[Tensor]:
-        forward = forward_function(self.model, self.compile)
-
-        def compute(entries: dict[str, Tensor]) -> list[Tensor]:
-            outputs = forward(entries)
-            return [outputs[name] for name in self.model.model_outputs]
-
-        # Without derivatives a call is too short to gain from tracing.
-        pays = self.eager_seconds > SECONDS_BEFORE_COMPILING
-        if (
-            self.traced is None
-            and self.has_derivatives
-            and choose(self.model, self.compile, pays) == "traced"
-        ):
-            self.traced = Traced(self.model, compute, fixed=("structures",), noise=FORCE_NOISE)
-        started = time.perf_counter()
-        with torch.set_grad_enabled(self.has_derivatives):
-            values = (self.traced or compute)(batch)
-        self.eager_seconds += time.perf_counter() - started
-        return values
+        edges, vectors = self._edges(points)
+        extra = state.arrays() | ({} if self.spec.is_plain_radius else {fields.hops: edges.hops})
+        if self.potential is None:
+            return self._properties(points, edges, extra)
+        result = self.potential(
+            points.numbers, edges.i, edges.j, vectors, extra | {fields.pbc: points.pbc[None]}
+        )
+        result = result._replace(energies=result.energies.cpu(), gradients=result.gradients.cpu().double())
+        outputs = {"energy": result.energies.sum()[None], "energies": result.energies}
+        outputs["forces"] = result.forces(edges.i, edges.j)
+        if points.periodic and (volume := abs(np.linalg.det(points.cell))):
+            outputs["stress"] = result.strain_derivatives(vectors) / volume
+        return {name: values.numpy() for name, values in outputs.items()}
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
             warnings.warn(message, stacklevel=4)
 
-    def _edges(self, points: Points) -> Edges:
+    def _edges(self, points: Points) -> tuple[Edges, np.ndarray]:
         # Derivatives need a smooth function, so their graph is kept. Otherwise each structure is taken as it is.
         if self.graph is None or not self.has_derivatives:
             check_geometry(points)
@@ -121,8 +104,8 @@ class Evaluator:
             )
         elif not self.spec.is_plain_radius or not np.isfinite(points.positions.sum() + points.cell.sum()):
             check_geometry(points)
-        edges = self.graph.edges(points)
-        lengths = points.lengths(edges)
+        edges, vectors = self.graph.edges_and_vectors(points)
+        lengths = np.sqrt(np.einsum("ex,ex->e", vectors, vectors))
         if lengths.min(initial=np.inf) < CLOSEST_APPROACH:
             check_geometry(points)
         reach = max(LONGEST_CONTACT, self.spec.cutoff * (self.spec.base == "radius"))
@@ -132,9 +115,9 @@ class Evaluator:
                 f"The graph '{self.spec}' joins fragments that are {longest:.1f} Å apart, so they act on each other "
                 "however far they are. A model on the radius graph lets them part.",
             )
-        return edges
+        return edges, vectors
 
-    def _batch(self, points: Points, edges: Edges, state: State) -> dict[str, Tensor]:
+    def _properties(self, points: Points, edges: Edges, extra: dict[str, np.ndarray]) -> Outputs:
         arrays = {
             fields.numbers: points.numbers,
             fields.positions: points.positions,
@@ -143,11 +126,15 @@ class Evaluator:
             fields.pbc: points.pbc[None],
             fields.idx_i: edges.i,
             fields.idx_j: edges.j,
-            fields.hops: edges.hops,
         }
         if points.periodic:
             arrays[fields.offsets] = edges.shifts @ points.cell
-        return {
-            key: value.to(self.device)
-            for key, value in build_batch(arrays | state.arrays(), self.dtype).items()
-        }
+        batch = {key: value.to(self.device) for key, value in build_batch(arrays | extra, self.dtype).items()}
+        for task in self.tasks:
+            task.prepare(self.model, points.periodic)
+        with torch.no_grad():
+            computed = forward_function(self.model, self.compile)(batch)
+        outputs = {name: values.cpu().numpy() for name, values in computed.items()}
+        if unusable := [name for name, values in outputs.items() if not np.isfinite(values).all()]:
+            raise InputError(f"the prediction of {unusable[0]} for this structure is not finite")
+        return {k: v for task in self.tasks for k, v in task.shown(outputs, points.numbers).items()}

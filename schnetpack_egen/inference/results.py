@@ -1,6 +1,6 @@
 """The predictions of one or several runs for a file, and their table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from ase.data import chemical_symbols
 
 from schnetpack_egen.data.protocols import Protocol
 from schnetpack_egen.graphs.edges import ranges
+from schnetpack_egen.running import EMBEDDINGS
 from schnetpack_egen.schema.card import ModelCard
 from schnetpack_egen.schema.targets import Truth
 from schnetpack_egen.scoring import Outputs
@@ -24,6 +25,10 @@ class Predictions:
     truth: Truth  # without values unless labels were read
     outputs: list[Outputs]  # of each run
     description: dict[str, Any]
+    shows_embeddings: bool = False
+    bounds: dict[str, Outputs] = field(default_factory=dict)  # by suffix; see `Intervals`
+    unfamiliar: Outputs = field(default_factory=dict)
+    index: pd.Index | None = None  # of each item, in the DataFrame that it came from
 
     @cached_property
     def card(self) -> ModelCard:
@@ -54,22 +59,39 @@ class Predictions:
         return np.array([run[name] for run in self.outputs]) if name in self.outputs[0] else None
 
     def mean(self) -> Outputs:
-        return {name: np.mean([run[name] for run in self.outputs], axis=0) for name in self.outputs[0]}
+        return {name: np.mean([run[name] for run in self.outputs], axis=0) for name in self._names()}
+
+    def _names(self) -> list[str]:
+        return [name for name in self.outputs[0] if name not in EMBEDDINGS.values()]
 
     def spread(self) -> Outputs | None:
         if len(self.outputs) == 1:
             return None
-        return {name: np.std([run[name] for run in self.outputs], axis=0, ddof=1) for name in self.outputs[0]}
+        return {name: np.std([run[name] for run in self.outputs], axis=0, ddof=1) for name in self._names()}
+
+    def shown(self) -> list[tuple[Task, str, str, np.ndarray]]:
+        """Task, name, suffix and values of everything that users get."""
+        found = []
+        for suffix, outputs in ({"": self.mean(), "_std": self.spread() or {}} | self.bounds).items():
+            for task in self.tasks:
+                values = task.shown(outputs, self.truth.numbers)
+                found += [(task, name, suffix, values[name]) for name in values]
+        return found
+
+    def flags(self) -> np.ndarray | None:
+        """Whether each item is unlike the training set. With targets per atom only, by most of its scored atoms."""
+        if "atoms" not in self.unfamiliar or "samples" in self.unfamiliar:
+            return self.unfamiliar.get("samples")
+        elements = [number for target in self.card.targets for number in target.elements]
+        is_scored, owners = np.isin(self.truth.numbers, elements), self.truth.owners
+        return 2 * np.bincount(owners, self.unfamiliar["atoms"] & is_scored) > np.bincount(owners, is_scored)
+
+    def embedding_table(self) -> pd.DataFrame:
+        index = pd.Index(self.protocol.item_ids(self.items), name="id") if self.index is None else self.index
+        return pd.DataFrame(self.outputs[0][EMBEDDINGS["samples"]], index).add_prefix("embedding_")
 
     def inputs(self) -> dict[str, np.ndarray]:
-        """What tells the rows of one id apart."""
-        leading, columns = self.protocol.leading_structures(self.items), {}
-        for place, condition in enumerate(self.card.inputs):
-            values = self.protocol.store["inputs"][leading, place]
-            columns[condition.name] = (
-                np.array(condition.categories)[values.astype(int)] if condition.categories else values
-            )
-        return columns
+        return self.protocol.inputs_of(self.items)
 
     def table(self) -> pd.DataFrame:
         """A row per molecule or, with a target per atom, a row per atom, counted from 0."""
@@ -81,21 +103,43 @@ class Predictions:
         if per_atom:
             columns["atom"] = ranges(np.zeros_like(truth.sizes), truth.sizes)
             columns["element"] = np.array(chemical_symbols)[truth.numbers]
-        task_of = {name: task for task in self.tasks for name in task.names}
-        for suffix, outputs in (("", self.mean()), ("_std", self.spread())):
-            for target in self.card.targets if outputs else ():
-                task = task_of[target.name]
-                values = task.shown(outputs or {}, truth.numbers)[target.name]
+        shown = {(name, suffix): (task, values) for task, name, suffix, values in self.shown()}
+        order = [(t, suffix) for suffix in ("", "_std") for t in self.card.targets]
+        for target, suffix in order + [(t, suffix) for t in self.card.targets for suffix in self.bounds]:
+            if (target.name, suffix) in shown:
+                task, values = shown[target.name, suffix]
                 values = values if task.axis == "atoms" else values[rows]
                 titles = [title + suffix for title in task.titles(target)]
                 columns |= dict(zip(titles, values.reshape(len(rows), -1).T, strict=True))
-        table, store = pd.DataFrame(columns), self.protocol.store
+        if (flags := self.flags()) is not None:
+            columns["unfamiliar"] = flags[rows]
+        if self.shows_embeddings:
+            columns |= {title: values.to_numpy()[rows] for title, values in self.embedding_table().items()}
+        table, store = (
+            pd.DataFrame(columns, None if self.index is None else self.index[rows]),
+            self.protocol.store,
+        )
         table.attrs = {
             "units": self.description.get("units", {}),
             "skipped": store.skipped,
             "notes": store.notes,
         }
+        table.attrs["counts_rows"] = self.index is None
         table.attrs["classes"] = {
             target.name: list(target.classes) for target in self.card.targets if target.classes
         }
         return table
+
+
+def joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """The tables of several chunks as one."""
+    if len(tables) == 1:
+        return tables[0]
+    table = pd.concat(tables, ignore_index=all(own.attrs.get("counts_rows") for own in tables))
+    lists = {
+        key: [line for own in tables for line in own.attrs[key]]
+        for key in ("skipped", "notes")
+        if key in tables[0].attrs
+    }
+    table.attrs = tables[0].attrs | lists
+    return table

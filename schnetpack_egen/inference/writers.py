@@ -2,7 +2,9 @@
 
 import io
 import json
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
@@ -13,23 +15,19 @@ from schnetpack_egen.atomic import check_not_among, whole_file
 from schnetpack_egen.data.columns import starts_of
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.inference.results import Predictions
+from schnetpack_egen.running import EMBEDDINGS
 from schnetpack_egen.spreadsheet import write_table
 from schnetpack_egen.tasks import output_axes
 
 
-def write_csv(result: Predictions, stream: TextIO) -> None:
-    write_table(result.table(), stream)
+def write_csv(result: Predictions, stream: TextIO, is_first: bool = True) -> None:
+    write_table(result.table(), stream, header=is_first)
 
 
-def write_extxyz(result: Predictions, stream: TextIO) -> None:
+def write_extxyz(result: Predictions, stream: TextIO, is_first: bool = True) -> None:
     """One frame per structure, in the input's order, with the prediction for its molecule."""
     store, axes, atom_starts = result.protocol.store, output_axes(result.tasks), starts_of(result.truth.sizes)
-    shown = [
-        (name, suffix, values)
-        for suffix, outputs in (("", result.mean()), ("_std", result.spread()))
-        for task in (result.tasks if outputs else ())
-        for name, values in task.shown(outputs or {}, result.truth.numbers).items()
-    ]
+    shown, flags = result.shown(), result.flags()
     rows, ids, inputs = (
         {item: row for row, item in enumerate(result.items)},
         result.protocol.item_ids(result.items),
@@ -44,7 +42,7 @@ def write_extxyz(result: Predictions, stream: TextIO) -> None:
         atoms = Atoms(
             store["numbers"][span], store["positions"][span], cell=store["cell"][structure], pbc=pbc
         )
-        for name, suffix, values in shown:
+        for _, name, suffix, values in shown:
             if axes[name] == "atoms":
                 title = "_".join(name.replace(":", " ").split()) + suffix  # a column's title is one word
                 atoms.arrays[title] = values[atom_starts[row] : atom_starts[row + 1]]
@@ -53,6 +51,10 @@ def write_extxyz(result: Predictions, stream: TextIO) -> None:
             elif name != "stress" or pbc.all():
                 is_flattened = values[row].ndim > 1 and suffix  # ASE writes a matrix under known names only
                 atoms.info[name + suffix] = values[row].ravel() if is_flattened else values[row]
+        if flags is not None:
+            atoms.info["unfamiliar"] = bool(flags[row])
+        if result.shows_embeddings:
+            atoms.info["embedding"] = result.outputs[0][EMBEDDINGS["samples"]][row]
         electrons = {name: store[name][structure] for name in ("charge", "multiplicity")}
         if electrons["charge"] or store.states_multiplicity:
             atoms.info = electrons | atoms.info
@@ -68,15 +70,28 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def writer_for(path: Path, inputs: Iterable[Path]) -> Callable[[Predictions], None]:
-    """Check the destination before any work is done. The file appears whole or not at all."""
+@contextmanager
+def writing(
+    output: str | os.PathLike[str] | None, inputs: Iterable[Path]
+) -> Iterator[Callable[[Predictions], None]]:
+    """Takes one chunk after another. The file appears whole or not at all."""
+    if output is None:
+        yield lambda result: None
+        return
+    path = Path(output)
     write = {".csv": write_csv, ".extxyz": write_extxyz, ".xyz": write_extxyz}.get(path.suffix.lower())
     if write is None:
         raise InputError(f"{path}: the output must end in .csv, .extxyz or .xyz")
     check_not_among(path, inputs)
+    with whole_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
+        yield lambda result: write(result, stream, not stream.tell())
+
+
+def writer_for(path: Path, inputs: Iterable[Path]) -> Callable[[Predictions], None]:
+    """`writing` for a result that is all in one."""
 
     def write_file(result: Predictions) -> None:
-        with whole_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
-            write(result, stream)
+        with writing(path, inputs) as write:
+            write(result)
 
     return write_file

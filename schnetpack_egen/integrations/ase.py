@@ -1,12 +1,13 @@
 """The ASE calculator."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
+from ase.outputs import Properties, all_outputs
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from schnetpack_egen.backends.choice import check_setting
@@ -56,6 +57,8 @@ class EGenCalculator(Calculator):
         self.is_force_field = self.evaluators[0].has_derivatives
         self.axes = output_axes(self.evaluators[0].tasks)
         self.implemented_properties = [*self.axes, *["free_energy"] * self.is_force_field]
+        if len(self.evaluators) > 1:
+            self.implemented_properties += [f"{name}_std" for name in self.implemented_properties]
         self._states: list[State] = []
         self._system: tuple[bytes, bytes] | None = None
         self.results: dict[str, Any] = {}
@@ -91,7 +94,11 @@ class EGenCalculator(Calculator):
         # ASE calls reset() whenever the atoms have moved, which would drop the neighbour lists.
         if atoms is not None and self.check_state(atoms):
             self.results = {}
-        if name == "stress" and name in self.axes and not _has_volume(self.atoms if atoms is None else atoms):
+        if (
+            name in ("stress", "stress_std")
+            and "stress" in self.axes
+            and not _has_volume(self.atoms if atoms is None else atoms)
+        ):
             raise StressNeedsCell("stress needs a periodic structure with three cell vectors")
         if name in self.implemented_properties and not self.results and allow_calculation:
             self.calculate(atoms)
@@ -124,6 +131,17 @@ class EGenCalculator(Calculator):
         for name in outputs[0]:
             values = np.array([output[name] for output in outputs])
             self.results[name], self.results[f"{name}_std"] = values.mean(axis=0), values.std(axis=0, ddof=1)
+        if atoms is not None and self.is_force_field:
+            # ASE's writers drop the results that they have no name for, and keep `info`.
+            atoms.info["energy_std"] = float(self.results["energy_std"])
+            atoms.info["force_stds"] = np.linalg.norm(self.results["forces_std"], axis=1)
+            atoms.info["max_force_std"] = float(atoms.info["force_stds"].max())
+
+    def calculate_properties(self, atoms: Atoms, properties: Sequence[str]) -> Mapping[str, Any]:
+        """For `atoms.get_properties`. ASE's own refuses every name outside its list."""
+        for name in properties:
+            self.get_property(name, atoms)
+        return Properties(self.results) if self.results.keys() <= all_outputs.keys() else dict(self.results)
 
     def _in_ase_form(self, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
         results: dict[str, Any] = {}

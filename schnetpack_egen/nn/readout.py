@@ -138,7 +138,8 @@ class PooledReadout(Storable):
                 raise ValueError(
                     "this model predicts from pairs of structures: the catalyst, then its complex"
                 )
-            outputs.append(self.head(pooled.reshape(-1, self.n_parts * pooled.shape[1])))
+            inputs[fields.pooled] = pooled.reshape(-1, self.n_parts * pooled.shape[1])
+            outputs.append(self.head(inputs[fields.pooled]))
         if self.atom_head is not None:
             totals = sum_by(self.atom_head(atoms), structure, n_structures)
             outputs.append(_over_conformers(totals, weights, inputs))
@@ -159,6 +160,8 @@ class EnergyReadout(Storable):
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         energies = self.net(inputs["scalar_representation"])[:, 0] * self.scale
+        if fields.repulsion in inputs:
+            energies = energies + inputs[fields.repulsion]
         inputs["energies"] = energies
         inputs["energy"] = sum_by(energies, inputs[properties.idx_m], inputs[properties.n_atoms].shape[0])
         return inputs

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from hydra.errors import InstantiationException
 from omegaconf import OmegaConf
 
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.graphs.spec import GraphSpec
+from schnetpack_egen.reports.forest import forest_result
 from schnetpack_egen.reports.published import published_figures
 from schnetpack_egen.reports.text import HIGHER_IS_BETTER, METRICS, headline
 
-MEAN_PREDICTOR = "predicting the mean"
+MEAN_PREDICTOR, FOREST = "predicting the mean", "random forest"
 # Seeds, places and display. The data is compared by its content, and the graph by what it came to.
 NO_SETTINGS = re.compile(
     r"seed|print_config|task\.resumed_from|(run|logger|graph|callbacks\.progress)\..*|globals\.preferred_.*"
@@ -75,7 +77,7 @@ def group_by_settings(folders: Sequence[Path]) -> dict[str, list[Path]]:
 class Comparison:
     """Groups of runs that share their data and protocol, and each have the same set of splits."""
 
-    def __init__(self, groups: Mapping[str, Sequence[Path]]) -> None:
+    def __init__(self, groups: Mapping[str, Sequence[Path]], forest: bool = False) -> None:
         self.groups = {
             name: [FinishedRun.read(folder) for folder in folders] for name, folders in groups.items()
         }
@@ -100,6 +102,19 @@ class Comparison:
             for target in self.targets
         }
         self.headlines = {target: headline(dict.fromkeys(own, 0.0)) for target, own in self.metrics.items()}
+        self.forests, self.forest_note = self._grow_forests(reference) if forest else ([], "")
+
+    def _grow_forests(self, runs: list[FinishedRun]) -> tuple[list[dict[str, Any]], str]:
+        try:
+            results = [forest_result(run.folder) for run in runs]
+        except (InputError, InstantiationException) as error:
+            return (
+                [],
+                f"There is no random forest, since the data of {runs[0].folder.name} is not at hand: {error}.",
+            )
+        if not results[0]["test"]:
+            return [], "A random forest does not apply to these targets or structures."
+        return results, "The random forest sees RDKit's descriptors and Morgan fingerprints, and no geometry."
 
     def badness(self, table: pd.DataFrame) -> pd.DataFrame:
         """Each target's headline metric, negated where a higher one is better."""
@@ -109,10 +124,10 @@ class Comparison:
         return table[list(signs)] * list(signs.values())
 
     def table(self) -> pd.DataFrame:
-        """A row per group, the best first, then the mean's row. The spread is over seeds."""
+        """A row per group, the best first, then the forest's and the mean's. The spread is over seeds."""
         rows = []
         for name, runs in self.groups.items():
-            row = {"model": name, "runs": len(runs)} | self._errors(runs, "test")
+            row = {"model": name, "runs": len(runs)} | self._errors([run.metrics["test"] for run in runs])
             for column in ("parameters", "edges_per_atom", "samples_per_second", "training_seconds"):
                 row[column] = float(np.mean([run.metrics[column] for run in runs]))
             rows.append(
@@ -122,16 +137,24 @@ class Comparison:
         ranks = self.badness(pd.DataFrame(rows)).rank().mean(axis=1)
         rows = [rows[place] for place in ranks.sort_values(kind="stable").index]
         runs = next(iter(self.groups.values()))
+        if self.forests:
+            row = {"model": FOREST, "runs": len(runs)} | self._errors(
+                [forest["test"] for forest in self.forests]
+            )
+            rows.append(
+                row | {"training_seconds": float(np.mean([forest["seconds"] for forest in self.forests]))}
+            )
         rows.append(
-            {"model": MEAN_PREDICTOR, "runs": len(runs)} | self._errors(runs, "test_of_training_mean")
+            {"model": MEAN_PREDICTOR, "runs": len(runs)}
+            | self._errors([run.metrics["test_of_training_mean"] for run in runs])
         )
         return pd.DataFrame(rows).convert_dtypes(convert_integer=False)
 
-    def _errors(self, runs: list[FinishedRun], key: str) -> dict[str, float]:
+    def _errors(self, scores: list[dict[str, Any]]) -> dict[str, float]:
         errors: dict[str, float] = {}
         for target in self.targets:
             for kind in self.metrics[target]:
-                values = pd.Series([run.metrics[key].get(target, {}).get(kind) for run in runs], dtype=float)
+                values = pd.Series([own.get(target, {}).get(kind) for own in scores], dtype=float)
                 errors |= {f"{target}_{kind}": values.mean(), f"{target}_{kind}_std": values.std()}
         return errors
 
@@ -148,14 +171,14 @@ class Comparison:
         lines = [[corner, *titles, "parameters", "edges/atom", "samples/s", "minutes"]]
         for row in self.table().to_dict("records"):
             errors = [_with_spread(row[f"{t}_{m}"], row[f"{t}_{m}_std"]) for t, m in self.headlines.items()]
-            costs = [""] * 4
-            if row["model"] != MEAN_PREDICTOR:
-                costs = [
-                    f"{row['parameters']:,.0f}",
-                    f"{row['edges_per_atom']:.1f}",
-                    f"{row['samples_per_second']:,.0f}",
-                    f"{row['training_seconds'] / 60:.1f}",
-                ]
+            row["minutes"] = (row["training_seconds"] or np.nan) / 60
+            layouts = {
+                "parameters": ",.0f",
+                "edges_per_atom": ".1f",
+                "samples_per_second": ",.0f",
+                "minutes": ".1f",
+            }
+            costs = ["" if pd.isna(row[key]) else format(row[key], layout) for key, layout in layouts.items()]
             lines.append([row["model"], *errors, *costs])
         return lines
 

@@ -8,12 +8,11 @@ from typing import Any
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
-from rdkit import Chem, rdBase
-from rdkit.Chem import rdDetermineBonds
+from rdkit import rdBase
 from rdkit.Chem.Draw import rdMolDraw2D
 
 from schnetpack_egen.atomic import write_text
-from schnetpack_egen.data.chemistry import molecule_from_geometry
+from schnetpack_egen.data.chemistry import with_bond_orders
 from schnetpack_egen.reports.comparison import Comparison
 from schnetpack_egen.reports.plots import learning_curves, parity_plots
 
@@ -39,20 +38,8 @@ def _picture(figure: Figure) -> dict[str, Any]:
 
 
 def _drawing(numbers: list[int], positions: list[list[float]]) -> str:
-    """Bond orders are shown where RDKit can find them for a neutral molecule, and plain lines otherwise."""
-    mol = molecule_from_geometry(np.array(numbers), np.array(positions))
+    mol = with_bond_orders(np.array(numbers), np.array(positions))
     with rdBase.BlockLogs():
-        try:
-            if 1 in numbers:
-                rdDetermineBonds.DetermineBondOrders(
-                    with_orders := Chem.Mol(mol), maxIterations=10_000, embedChiral=False
-                )
-                mol = with_orders
-        except (ValueError, RuntimeError, IndexError):
-            pass
-        mol = Chem.RemoveHs(mol, sanitize=False)
-        mol.RemoveAllConformers()
-        mol.UpdatePropertyCache(strict=False)
         canvas = rdMolDraw2D.MolDraw2DSVG(220, 160)
         canvas.drawOptions().includeRadicals = False
         canvas.DrawMolecule(
@@ -88,6 +75,7 @@ def write_page(comparison: Comparison, path: Path) -> None:
         ),
         header=header,
         rows=rows,
+        forest_note=comparison.forest_note,
         is_best=(errors == errors.min()).to_numpy().tolist(),
         targets=comparison.targets,
         published=comparison.published(),

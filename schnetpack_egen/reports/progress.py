@@ -3,7 +3,8 @@
 import logging
 import sys
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import pytorch_lightning as pl
 from hydra.experimental.callback import Callback
@@ -29,6 +30,8 @@ ADVICE = (
 class Progress(pl.callbacks.ProgressBar):
     """`refresh_rate` is the number of steps between updates of the bar, or 0 to show nothing."""
 
+    listeners: ClassVar[list[Callable[[float], None]]] = []  # told the share done, as the bar is
+
     def __init__(self, refresh_rate: int = 20) -> None:
         super().__init__()
         self.refresh_rate, self.lines_shown = refresh_rate, 0
@@ -46,6 +49,8 @@ class Progress(pl.callbacks.ProgressBar):
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
         if self.refresh_rate and trainer.global_step % self.refresh_rate == 0:
             self.bar.update(min(clock_of(trainer).progress, 1) - self.bar.n)
+            for listener in self.listeners:
+                listener(min(clock_of(trainer).progress, 1))
 
     def on_validation_end(self, trainer: pl.Trainer, task: Any) -> None:
         clock = clock_of(trainer)

@@ -15,9 +15,9 @@ import torch
 
 from schnetpack_egen.atomic import whole_file, write_text
 from schnetpack_egen.reports.plots import learning_curves, parity_plots
-from schnetpack_egen.reports.text import score_table
+from schnetpack_egen.reports.text import score_table, score_tables
 from schnetpack_egen.schema.targets import Truth
-from schnetpack_egen.tasks import all_scores
+from schnetpack_egen.tasks import all_scores, scores_by_group
 from schnetpack_egen.training.budget import clock_of
 
 log = logging.getLogger(__name__)
@@ -89,6 +89,7 @@ class RunReport(pl.Callback):
             "units": description["units"],
             "dataset": data.dataset,
             "source": data.source_path.name,
+            "work_dir": str(data.work_dir),
             "protocol": data.protocol.name,
             "split": asdict(data.split_settings)
             | {subset: len(items) for subset, items in data.split.items()},
@@ -119,6 +120,10 @@ class RunReport(pl.Callback):
             "versions": {name: version(name) for name in PACKAGES} | {"python": platform.python_version()},
             "history": self.history,
         }
+        if len(truth.sizes) and any(types := data.protocol.config_types(data.split["test"])):
+            metrics["test_by_config_type"] = scores_by_group(tasks, task.test_outputs, truth, types)
+            if len(metrics["test_by_config_type"]) > 1:
+                print(f"\n{score_tables(metrics['test_by_config_type'], description['units'])}")
         with whole_file("learning_curve.png") as partial:
             learning_curves({description["representation"]: [metrics]}).savefig(partial, dpi=130)
         if metrics["test"]:
@@ -182,6 +187,9 @@ def _test_cases(task: Any, truth: Truth) -> dict[str, Any]:
         "labels": _listed(labels),
         "predictions": predictions.tolist(),
         "others": others,
+        "per_atom": store.targets_in_form("per_atom"),
+        "sizes": truth.sizes.tolist(),
+        "inputs": {name: values.tolist() for name, values in protocol.inputs_of(items).items()},
         "worst": list(worst.values())[:N_WORST],
     }
 

@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping
 
-METRICS = {"mae": "MAE", "rmse": "RMSE", "auc": "AUC", "accuracy": "accuracy"}
+METRICS = {
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "auc": "AUC",
+    "accuracy": "accuracy",
+    "coverage": "coverage",
+    "width": "width",
+}
 HIGHER_IS_BETTER = ("auc", "accuracy")
 
 
@@ -14,6 +21,10 @@ def headline(score: Mapping[str, float]) -> str:
 def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def score_tables(by_group: Mapping[str, Mapping[str, Mapping[str, float]]], units: dict[str, str]) -> str:
+    return "\n\n".join(f"{group}\n{score_table({'': scores}, units)}" for group, scores in by_group.items())
 
 
 def score_table(columns: Mapping[str, Mapping[str, Mapping[str, float]]], units: dict[str, str]) -> str:

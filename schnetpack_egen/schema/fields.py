@@ -38,6 +38,7 @@ multiplicity: Final = register("spin_multiplicity", "structures", "real", "multi
 idx_i: Final = register("_idx_i", "edges", "int64")
 idx_j: Final = register("_idx_j", "edges", "int64")
 offsets: Final = register("_offsets", "edges", "real", "offsets")
+vectors: Final = register("_Rij", "edges", "real")
 
 # Inputs
 hops: Final = register("_hops", "edges", "int64", "hops")
@@ -45,6 +46,9 @@ bond_types: Final = register("_bond_types", "edges", "int64", "bond_types")
 atom_features: Final = register("_atom_features", "atoms", "int64", "features")
 inputs: Final = register("_inputs", "structures", "real", "inputs")  # a column for each of globals.inputs
 conditions: Final = register("_conditions", "atoms", "real")  # charge, multiplicity and inputs, encoded
+remoteness: Final = register("_remoteness", "atoms", "int64")  # hops to an atom whose energy is wanted
+repulsion: Final = register("_repulsion", "atoms", "real")
+pooled: Final = register("_pooled", "samples", "real")  # what the last layer of a pooled readout sees
 graph: Final = register("_graph", "structures", "int64")
 idx_ensemble: Final = register("_idx_ensemble", "structures", "int64")
 n_conformers: Final = register("_n_conformers", "ensembles", "int64")
@@ -57,6 +61,9 @@ atom_labels: Final = register("_atom_labels", "atoms", "real", "atom_labels")
 vector_labels: Final = register("_vector_labels", "structures", "real", "vector_labels")
 force_labels: Final = register("_force_labels", "atoms", "real", "forces")
 stress_labels: Final = register("_stress_labels", "structures", "real", "stress")
+frame_weights: Final = register(
+    "_frame_weights", "structures", "real", "frame_weights"
+)  # energy, forces, stress
 
 # The host's collation adds these.
 register("_idx", "structures", "int64")

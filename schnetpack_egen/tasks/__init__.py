@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.schema.targets import Target, Truth, target_names
 from schnetpack_egen.scoring import Outputs, Scores
@@ -45,6 +47,20 @@ def all_scores(tasks: Sequence[Task], predicted: Outputs, truth: Truth) -> Score
     scores = {name: score for task in tasks for name, score in task.scores(predicted, truth).items()}
     places = {name: column for task in tasks for name, column in zip(task.names, task.columns, strict=True)}
     return dict(sorted(scores.items(), key=lambda entry: places.get(entry[0], len(places))))
+
+
+def scores_by_group(
+    tasks: Sequence[Task], predicted: Outputs, truth: Truth, groups: np.ndarray
+) -> dict[str, Scores]:
+    """`groups` names each item's. Those without a name are `other`."""
+    axes, groups, scores = output_axes(tasks), np.where(groups == "", "other", groups), {}
+    for group in np.unique(groups):
+        rows = {"samples": groups == group, "atoms": (groups == group)[truth.owners]}
+        found, labels = ({key: own[key][rows[axes[key]]] for key in own} for own in (predicted, truth.values))
+        scores[str(group)] = all_scores(
+            tasks, found, Truth(labels, truth.sizes[rows["samples"]], truth.numbers[rows["atoms"]])
+        )
+    return scores
 
 
 def declare(

@@ -71,6 +71,7 @@ class PerAtom(Task):
                 np.isin(numbers, target.elements or numbers), predicted[target.name], np.nan
             )
             for target in self.targets
+            if target.name in predicted
         }
 
 

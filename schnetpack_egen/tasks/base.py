@@ -94,6 +94,9 @@ class Task:
     ) -> None:
         """Adapt what `inherit` took to new labels, given what the model now predicts for them."""
 
+    def recentre(self, model: EGenModel, predicted: Outputs, training: Truth) -> None:
+        """Remove a constant error that the model has on these training labels."""
+
     def prepare(self, model: EGenModel, periodic: bool) -> None:
         """Make a trained model ready for structures with or without a cell."""
 
@@ -118,6 +121,17 @@ class Task:
 
     def scores(self, predicted: Outputs, truth: Truth) -> Scores:
         return errors_of({name: predicted[name] for name in self.names}, truth.values)
+
+    def interval_targets(self) -> list[str]:
+        """Those that are one number a row."""
+        return [target.name for target in self.targets if not target.is_vector and not target.classes]
+
+    def temperatures(self, predicted: Outputs, truth: Truth) -> dict[str, float]:
+        """What calibrates each target's probabilities on these held-out labels."""
+        return {}
+
+    def temper(self, model: EGenModel, temperatures: Mapping[str, float]) -> None:
+        """Apply them."""
 
     def guess(self, training: Truth, truth: Truth) -> Outputs:
         """The prediction that needs no model, which a model has to beat."""

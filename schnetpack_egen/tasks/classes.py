@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
 from scipy.stats import rankdata
 from torch import Tensor, nn
 
@@ -96,8 +98,7 @@ class Classification(Task):
             known, is_member = _one_hot(truth.values[target.name], len(target.classes))
             if not known.any():
                 continue
-            given = predicted[target.name][known]
-            given = np.column_stack([1 - given, given]) if given.ndim == 1 else given
+            given = _per_class(predicted[target.name][known])
             rated = [n for n, members in enumerate(is_member.T) if 0 < members.sum() < len(members)]
             areas = [_area(given[:, n], is_member[:, n]) for n in rated if n or len(target.classes) > 2]
             scores[target.name] = ({"auc": float(np.mean(areas))} if areas else {}) | {
@@ -106,6 +107,22 @@ class Classification(Task):
                 "n": int(known.sum()),
             }
         return scores
+
+    def temperatures(self, predicted: Outputs, truth: Truth) -> dict[str, float]:
+        """The likeliest, under a prior that keeps a few labels from moving it far from 1."""
+        found = {}
+        for target in self.targets:
+            known, is_member = _one_hot(truth.values[target.name], len(target.classes))
+            logits = np.log(_per_class(predicted[target.name][known]) + SMALLEST_PROBABILITY)
+            best = minimize_scalar(_tempered_loss, bounds=(-3, 3), args=(logits, is_member))
+            found[target.name] = float(np.exp(best.x))
+        return found
+
+    def temper(self, model: EGenModel, temperatures: Mapping[str, float]) -> None:
+        head = self.head(model)
+        for weights in head.logits.head.parameters():
+            for name, rows in zip(self.names, weights.detach().split(head.sizes), strict=True):
+                rows /= temperatures.get(name, 1.0)
 
     def guess(self, training: Truth, truth: Truth) -> Outputs:
         return {
@@ -125,6 +142,14 @@ class Classification(Task):
         if predicted.ndim == 1:
             return labels, predicted
         return 1 + 0 * labels, predicted[np.arange(len(labels)), np.nan_to_num(labels).astype(int)]
+
+
+def _per_class(probabilities: np.ndarray) -> np.ndarray:
+    return np.column_stack([1 - probabilities, probabilities]) if probabilities.ndim == 1 else probabilities
+
+
+def _tempered_loss(log_temperature: float, logits: np.ndarray, is_member: np.ndarray) -> float:
+    return 2 * log_temperature**2 - log_softmax(logits / np.exp(log_temperature), axis=1)[is_member].sum()
 
 
 def _numbered(sizes: list[int]) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 from schnetpack.atomistic import Strain
 from torch import Tensor, nn
 
+from schnetpack_egen.data.database import FORCE_UNITS
 from schnetpack_egen.model import EGenModel
 from schnetpack_egen.nn.baseline import AddBaseline
 from schnetpack_egen.nn.derivatives import Derivatives
@@ -39,12 +40,13 @@ class ForceField(Regression):
         return {"energy": "samples", "energies": "atoms", "forces": "atoms", "stress": "samples"}
 
     def units(self) -> dict[str, str]:
-        return {"energy": "eV", "forces": "eV/Ang", "stress": "eV/Ang/Ang/Ang", "energy_per_atom": "eV"}
+        return FORCE_UNITS | {"energy_per_atom": "eV"}
 
     def calibrate(self, model: EGenModel, training: Truth, references: dict[int, float] | None) -> np.ndarray:
         spread = super().calibrate(model, training, references)
         # Forces set the scale unless they all vanish, as in an equation of state.
-        self.head(model).scale.clamp_(min=root_mean_square(training.values["forces"]))
+        if not np.isnan(training.values["forces"]).all():
+            self.head(model).scale.clamp_(min=root_mean_square(training.values["forces"]))
         self.prepare(model, periodic=not np.isnan(training.values["stress"]).all())
         return spread
 
@@ -54,20 +56,24 @@ class ForceField(Regression):
 
     def loss(self, batch: Batch, outputs: Batch, spread: Tensor, weights: Mapping[str, float]) -> Tensor:
         """Mean length of the force errors, plus weighted mean absolute errors of energy per atom and stress."""
-        loss = ((outputs["forces"] - batch[fields.force_labels]).square().sum(1) + 1e-8).sqrt().mean()
-        per_atom = (outputs["energy"] - batch[fields.labels][:, 0]) / batch[fields.n_atoms]
-        loss = loss + weights["energy"] * per_atom.abs().mean()
+        sizes, labels = batch[fields.n_atoms], batch[fields.force_labels]
+        frames = batch.get(fields.frame_weights, labels.new_ones(sizes.shape[0], 3))
+        known = ~labels[:, 0].isnan()
+        lengths = ((outputs["forces"] - labels.nan_to_num()).square().sum(1) + 1e-8).sqrt()
+        loss = (lengths * known * frames[:, 1][batch[fields.idx_m]]).sum() / known.sum().clamp(min=1)
+        errors, count = masked_errors(outputs["energy"], batch[fields.labels][:, 0])
+        loss = loss + weights["energy"] * (errors / sizes * frames[:, 0]).sum() / count
         if "stress" in outputs:
             errors, count = masked_errors(outputs["stress"], batch[fields.stress_labels])
-            loss = loss + weights["stress"] * errors.sum() / count
+            loss = loss + weights["stress"] * (errors * frames[:, 2, None, None]).sum() / count
         return loss
 
     def validation_losses(
         self, scores: Scores, spread: list[float], weights: Mapping[str, float]
     ) -> list[float]:
-        stress = weights["stress"] * scores["stress"]["mae"] if "stress" in scores else 0.0
         # A vector's mean length is twice its components' mean size. An RMSE would let one frame pick the epoch.
-        return [2 * scores["forces"]["mae"] + weights["energy"] * scores["energy_per_atom"]["mae"] + stress]
+        factors = {"forces": 2, "energy_per_atom": weights["energy"], "stress": weights["stress"]}
+        return [sum(factor * scores[name]["mae"] for name, factor in factors.items() if name in scores)]
 
     def guess(self, training: Truth, truth: Truth) -> Outputs:
         return super().guess(training, truth) | {"forces": 0 * truth.values["forces"]}

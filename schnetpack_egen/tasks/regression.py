@@ -98,6 +98,14 @@ class Regression(Task):
                 )
         _baseline(model).assign(table)
 
+    def recentre(self, model: EGenModel, predicted: Outputs, training: Truth) -> None:
+        table = _baseline(model).values()
+        for name in self.sums:
+            table[1:, self.names.index(name)] += np.nanmean(
+                (training.values[name] - predicted[name]) / training.sizes
+            )
+        _baseline(model).assign(table)
+
 
 def _baseline(model: EGenModel) -> AddBaseline:
     return next(module for module in model.postprocessors if isinstance(module, AddBaseline))

@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 from schnetpack import properties
+from schnetpack.atomistic import PairwiseDistances
+from torch import Tensor
 
 from schnetpack_egen.assembly import add_conditions
 from schnetpack_egen.data.statistics import observed_conditions, observed_target
 from schnetpack_egen.errors import InputError, symbols
 from schnetpack_egen.model import EGenModel
+from schnetpack_egen.nn.contacts import RepulsiveCore
 from schnetpack_egen.nn.dense import DenseRepresentation
 from schnetpack_egen.nn.egennet import EGenNet
 from schnetpack_egen.nn.ops import sum_by
+from schnetpack_egen.schema import fields
 from schnetpack_egen.schema.card import ModelCard
 from schnetpack_egen.tasks import tasks_for
 from schnetpack_egen.training.datamodule import EGenDataModule
@@ -53,7 +57,23 @@ def calibrate(model: EGenModel, data: EGenDataModule, earlier: ModelCard | None 
     spread = np.concatenate([task.calibrate(model, training, references) for task in tasks])
     model.describe(units={name: unit for task in tasks for name, unit in task.units().items()})
     _warn_of_unseen(model.card, data)
+    for module in model.input_modules:
+        if isinstance(module, RepulsiveCore):
+            module.place(*_closest_approaches(data))
     return spread
+
+
+def _closest_approaches(data: EGenDataModule) -> tuple[Tensor, Tensor]:
+    """The shortest training edge and the number of such edges, by pair of elements."""
+    shape = fields.N_ELEMENTS, fields.N_ELEMENTS
+    shortest, counts = torch.full(shape, torch.inf), torch.zeros(shape)
+    for piece in data.batches.split_up(data.protocol.evaluation(data.split["train"]), 20_000):
+        batch = PairwiseDistances()(data.batches[piece])
+        first, second = (batch[fields.numbers][batch[end]] for end in (fields.idx_i, fields.idx_j))
+        pairs = first * fields.N_ELEMENTS + second
+        shortest.view(-1).scatter_reduce_(0, pairs, batch[fields.vectors].norm(dim=1).float(), "amin")
+        counts += torch.bincount(pairs, minlength=counts.numel()).view(shape)
+    return torch.minimum(shortest, shortest.T), counts
 
 
 def _check_fit(model: EGenModel, data: EGenDataModule) -> None:

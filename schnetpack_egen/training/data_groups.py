@@ -13,6 +13,12 @@ from schnetpack_egen.tasks import declare, label_forms
 # Settings that `DataSettings` takes as they are
 KEYS = ("id_key", "label_id_key", "weight_key", "smiles_key", "charge_key", "multiplicity_key", "atom_key")
 STRUCTURES = ("group_by_name", "strip_hydrogens", "check_hydrogens", "n_conformers", "conformer_seed")
+# The order in which the data module takes settings by position, after its named arguments
+POSITIONAL = (
+    "protocol max_conformers train_conformers split split_seed split_key val_fraction test_fraction id_key "
+    "label_id_key weight_key units rdkit_features strip_hydrogens n_conformers conformer_seed skip_bad forces "
+    "reference_energies batch_size eval_atoms min_epoch_samples max_epoch_samples num_workers seed train_sampler_cls"
+)
 
 
 @dataclass(frozen=True)
@@ -24,16 +30,21 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Loading:
-    batch_size: int = 16
+    """The sizes in atoms apply where the sizes in samples are None."""
+
+    batch_size: int | None = 16
     eval_atoms: int = 1500
-    min_epoch_samples: int = 2000
+    min_epoch_samples: int | None = 2000
     max_epoch_samples: int = 50_000
     num_workers: int = 0
     seed: int = 0
+    batch_atoms: int = 150
+    min_epoch_atoms: int = 60_000
 
     def __post_init__(self) -> None:
-        if self.batch_size < 1:
-            raise InputError(f"data.batch_size must be at least 1, got {self.batch_size}")
+        for name in ("batch_size", "batch_atoms"):
+            if (size := getattr(self, name)) is not None and size < 1:
+                raise InputError(f"data.{name} must be at least 1, got {size}")
 
 
 def take(settings: dict[str, Any], names: Any) -> dict[str, Any]:
@@ -80,5 +91,5 @@ def reading(
         fold_key=split_key if split.folds else None,
         scaffolds=split.strategy == "scaffold",
         chemistry=chemistry,
-        **take(settings, (*KEYS, *STRUCTURES, "first_atom", "skip_bad")),
+        **take(settings, (*KEYS, *STRUCTURES, "first_atom", "skip_bad", "config_tags")),
     )

@@ -22,10 +22,10 @@ from schnetpack_egen.data.settings import content_key
 from schnetpack_egen.data.splits import make_split
 from schnetpack_egen.data.statistics import reference_energies
 from schnetpack_egen.data.store import LAYOUT, Store, write_store
-from schnetpack_egen.errors import InputError
+from schnetpack_egen.errors import InputError, symbols
 from schnetpack_egen.graphs.spec import GraphSpec
 from schnetpack_egen.training.brief_errors import brief_errors
-from schnetpack_egen.training.data_groups import Loading, Sampling, reading, splitting, take
+from schnetpack_egen.training.data_groups import POSITIONAL, Loading, Sampling, reading, splitting, take
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +51,12 @@ class EGenDataModule(pl.LightningDataModule):
         url: str | None = None,
         labels: str | None = None,
         test_source: str | None = None,
-        *,
+        *by_position: Any,
         layout: int = LAYOUT,
         **settings: Any,
     ) -> None:
         super().__init__()
+        settings |= zip(POSITIONAL.split()[: len(by_position)], by_position, strict=True)
         if settings.pop("train_sampler_cls", None) is not None:
             raise InputError(
                 "data.train_sampler_cls is not supported here: data.protocol decides the sampling"
@@ -78,9 +79,13 @@ class EGenDataModule(pl.LightningDataModule):
         if settings:
             raise InputError(f"unknown setting data.{next(iter(settings))}")
 
-    @property
+    @cached_property
     def batch_size(self) -> int:
-        return self.loading.batch_size
+        return self.loading.batch_size or self._samples_with(self.loading.batch_atoms)
+
+    def _samples_with(self, n_atoms: int) -> int:
+        sizes = self.store["n_atoms"][self.protocol.leading_structures(self.split["train"])]
+        return max(1, round(n_atoms / sizes.mean()))
 
     def locate(self, path: str | None) -> Path | None:
         """Paths are meant from where the command was typed, and Hydra has left that folder."""
@@ -110,8 +115,7 @@ class EGenDataModule(pl.LightningDataModule):
             test = None if self.test_source is None else self.settings.open(self.test_source, self.labels)
             write_store(folder, Intake(self.settings), main, test, with_database=True)
 
-        reading = self.settings.of_layout_1() if self.layout == 1 else asdict(self.settings)
-        key = digest(self.layout, self._contents, reading)
+        key = digest(self.layout, self._contents, self.settings.hashed(self.layout))
         store = Store(build_once(self.data_dir / f"{source.name.partition('.')[0]}-{key}", prepare))
         if store.skipped:
             log.warning("Skipped %d bad records:\n%s", len(store.skipped), "\n".join(store.skipped))
@@ -136,7 +140,15 @@ class EGenDataModule(pl.LightningDataModule):
         if isinstance(self.references, str):
             path = self.work_dir / Path(self.references).expanduser()
             return reference_energies(path, replace(self.settings, split_key=None, scaffolds=False))
-        return None if self.references is None else reference_energies(self.references, self.settings)
+        if self.references is not None:
+            return reference_energies(self.references, self.settings)
+        found = self.store.reference_energies()
+        if found and (missing := np.setdiff1d(self.store["numbers"], list(found))).size:
+            log.warning(
+                "There is no isolated atom of %s, so all reference energies are fitted.", symbols(missing)
+            )
+            return None
+        return found or None
 
     def files(self) -> dict[str, str]:
         """A hash of each file or folder that the data comes from, by its path."""
@@ -181,15 +193,15 @@ class EGenDataModule(pl.LightningDataModule):
     def train_dataloader(self) -> DataLoader:
         rank, n_ranks = self._ranks()
         items, loading, trainer = self.split["train"], self.loading, self.trainer
-        length = min(
-            max(self.protocol.epoch_length(items), loading.min_epoch_samples), loading.max_epoch_samples
-        )
-        n_batches = math.ceil(length / (loading.batch_size * n_ranks))
+        shortest = loading.min_epoch_samples
+        shortest = self._samples_with(loading.min_epoch_atoms) if shortest is None else shortest
+        length = min(max(self.protocol.epoch_length(items), shortest), loading.max_epoch_samples)
+        n_batches = math.ceil(length / (self.batch_size * n_ranks))
         # Not by epoch: a run can stop inside one, and workers fetch before Lightning has set its number.
         done = None if trainer is None else lambda: trainer.fit_loop.epoch_loop.batch_progress.total.completed
         return self._loader(
             TrainingSampler(
-                self.protocol, items, loading.batch_size, n_batches, loading.seed, rank, n_ranks, done
+                self.protocol, items, self.batch_size, n_batches, loading.seed, rank, n_ranks, done
             )
         )
 

@@ -17,7 +17,7 @@ class Soap(torch.optim.AdamW):
     """AdamW, with SOAP in its place for the parameter groups marked `matrices`.
 
     Args:
-        refresh: steps between updates of the eigenbases.
+        refresh: steps between updates of the eigenbases at first. They settle, so later it is up to four times that.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class Soap(torch.optim.AdamW):
         state["mean"].lerp_(gradient, 1 - beta1)
         state["rows"].baddbmm_(gradient, gradient.mT, beta=beta2, alpha=1 - beta2)
         state["columns"].baddbmm_(gradient.mT, gradient, beta=beta2, alpha=1 - beta2)
-        if step < 10 or step % self.refresh == 0:
+        if step < 10 or step % (self.refresh * min(1 + step // 1000, 4)) == 0:
             _refresh_basis(state, "rows", 1)
             _refresh_basis(state, "columns", 2)
         if step == 1:

@@ -39,6 +39,7 @@ class RunFolder(Callback):
             donor = donor.parent if donor.is_file() else donor
             if (donor / "config.yaml").exists():
                 stored_settings.inherit(config, donor)
+        stored_settings.settle_sizes(config)
 
     def on_job_start(self, config: DictConfig, **_: Any) -> None:
         if any(int(os.environ.get(name, 0)) for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")):

@@ -21,7 +21,7 @@ class _KnownGradients(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *torch._foreach_mul(ctx.gradients, upstream)
+        return None, *torch._foreach_mul(ctx.gradients, upstream.to(ctx.gradients[0].dtype))
 
 
 def plain_step(model: EGenModel, loss: nn.Module, setting: bool | str) -> Callable[[Batch], Tensor]:
@@ -33,13 +33,15 @@ class TracedStep:
     """Loss and gradients from one compiled graph, for batches with a constant number of samples."""
 
     def __init__(self, model: EGenModel, loss: nn.Module) -> None:
+        forward = forward_function(model, bool(model.required_derivatives))
+
         def loss_and_gradients(batch: Batch) -> list[Tensor]:
-            value = loss(batch, model.compute(dict(batch)))
+            value = loss(batch, forward(batch))
             weights = [weight for weight in model.parameters() if weight.requires_grad]
             return [value, *torch.autograd.grad(value, weights, materialize_grads=True)]
 
         fixed = ("samples", "ensembles") + (() if model.card.protocol == "ensemble" else ("structures",))
-        self.traced = Traced(nn.ModuleList([model, loss]), loss_and_gradients, fixed)
+        self.traced = Traced(nn.ModuleList([model, loss]), loss_and_gradients, fixed, result_axes=())
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
 
     def __call__(self, batch: Batch) -> Tensor:

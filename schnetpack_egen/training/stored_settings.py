@@ -3,6 +3,7 @@
 What the command line names comes first in both cases.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ NETWORK = (
     "graph",
     "model.axes",
     "model.chiral",
+    "model.core",
     "model.pooling",
     "data.rdkit_features",
     "data.strip_hydrogens",
@@ -38,6 +40,7 @@ OWN_GLOBALS = (
     "kinds",
     "inputs",
 )
+SIZES = ("data.batch_size", "data.batch_atoms", "data.min_epoch_atoms", "data.max_epoch_samples")
 ABSENT = object()
 
 
@@ -57,17 +60,29 @@ def as_written(config: DictConfig) -> dict[str, Any]:
     return {key: value for key, value in tree.items() if key != "hydra"}
 
 
+def settle_sizes(config: DictConfig) -> None:
+    """Write out the sizes that follow the device, so that a run keeps them when it moves to another machine."""
+    for key in SIZES:
+        if "egen.cuda_or" in str(_get(as_written(config), key)):
+            OmegaConf.update(config, key, OmegaConf.select(config, key))
+
+
 def resume(config: DictConfig, folder: Path) -> list[str]:
     """Returns the keys whose stored value differs from today's default."""
     fresh, stored = as_written(config), _upgraded(_load(folder))
+    defaults = {key: OmegaConf.select(config, key) for key in SIZES}
     if _chooses_otherwise(config, stored, list(CHOICES)):
         return []
     groups, _ = _named(config)
     chosen_anew = {group.partition("/")[0] for group in groups - set(CHOICES)}
     # Whole sections: a key that is newer than the run keeps its constructor's default, which never changes.
     taken = {key: value for key, value in stored.items() if key not in ("run", *chosen_anew)}
-    _overlay(config, taken | {"globals": fresh["globals"] | stored["globals"]})
-    before, after = flat(fresh), flat(as_written(config))
+    newer = {key: value for key, value in fresh["globals"].items() if not _mentions(stored, key)}
+    _overlay(config, taken | {"globals": newer | stored["globals"]})
+    before, after = (
+        flat(fresh) | {k: v for k, v in defaults.items() if not isinstance(_get(stored, k), str)},
+        flat(as_written(config)),
+    )
     return [key for key in after if before.get(key, after[key]) != after[key]]
 
 
@@ -107,6 +122,8 @@ def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
         for callback in stored["callbacks"].values():
             if callback.get("_target_") == "schnetpack.train.ModelCheckpoint":
                 callback["_target_"] = "schnetpack_egen.training.checkpoints.ModelCheckpoint"
+    if stored["model"]["_target_"].endswith(".force_field"):
+        stored["model"].setdefault("core", False)
     return stored
 
 
@@ -121,9 +138,9 @@ def _named(config: DictConfig) -> tuple[set[str], list[str]]:
 def _chooses_otherwise(config: DictConfig, stored: dict[str, Any], groups: list[str]) -> bool:
     named, _ = _named(config)
     keys = [CHOICES[group] for group in groups if group in named]
-    # In format 1, `egennet_plus` meant its form for force fields in every experiment.
+    # `egennet_plus` means whichever of its forms the run has.
     ours, theirs = (
-        [str(OmegaConf.select(tree, key)).removesuffix("Molecular") for key in keys]
+        [re.sub("(Molecular|Potential)$", "", str(OmegaConf.select(tree, key))) for key in keys]
         for tree in (config, DictConfig(stored))
     )
     return ours != theirs

@@ -21,6 +21,7 @@ from schnetpack_egen.model import EGenModel
 from schnetpack_egen.schema.targets import Truth
 from schnetpack_egen.scoring import Outputs, Scores, Tally
 from schnetpack_egen.tasks import all_scores, output_axes
+from schnetpack_egen.training import held_out
 from schnetpack_egen.training.brief_errors import brief_errors
 from schnetpack_egen.training.calibration import calibrate, warn_if_vectors_vanish
 from schnetpack_egen.training.datamodule import EGenDataModule
@@ -32,6 +33,7 @@ from schnetpack_egen.training.transfer import start_from
 log = logging.getLogger(__name__)
 
 MAX_SKIPPED_IN_A_ROW = 20
+PRECISIONS = ("bf16-mixed", "32-true", "64-true")
 # Tracing takes a minute or two, so `auto` leaves shorter runs alone.
 MINUTES_WORTH_TRACING = 5
 
@@ -46,6 +48,7 @@ class EGenTask(AtomisticTask):
         energy_weight, stress_weight: of a force field's loss, beside 1 for the forces.
         resumed_from: the checkpoint that the host is about to load, if any.
         smoothing: the error, in units of a target's spread, below which the absolute error is rounded off.
+        calibrate: end by calibrating intervals and probabilities on the validation set.
     """
 
     optimizer_cls: Any
@@ -61,6 +64,7 @@ class EGenTask(AtomisticTask):
         stress_weight: float = 1.0,
         resumed_from: str | None = None,
         smoothing: float = 0.0,
+        calibrate: bool = False,
         **host_arguments: Any,
     ) -> None:
         super().__init__(model, outputs, **host_arguments)
@@ -70,6 +74,7 @@ class EGenTask(AtomisticTask):
         self.loss = Objective(
             model.card.targets, {"energy": energy_weight, "stress": stress_weight, "smoothing": smoothing}
         )
+        self.calibrates = calibrate
         self.n_skipped = self._skipped_in_a_row = 0
         self.identity: dict[str, str] = {}
         self.scores: dict[str, Scores] = {}
@@ -84,6 +89,11 @@ class EGenTask(AtomisticTask):
     def setup(self, stage: str | None = None) -> None:
         if stage != "fit":
             return
+        if self.trainer.precision not in PRECISIONS:
+            raise InputError(
+                f"trainer.precision={self.trainer.precision} is too coarse for distances and small gradients; "
+                "use bf16-mixed, 32 or 64"
+            )
         # A checkpoint holds its model, which knows all that a donor gave it.
         start, donor = self.data.locate(self.init_from), None
         if self.resumed_from:
@@ -126,6 +136,7 @@ class EGenTask(AtomisticTask):
 
     def save_model(self, path: str, do_postprocessing: bool | None = None) -> None:
         if self.global_rank == 0:
+            held_out.install_pending(self.model)
             with whole_file(path) as partial:
                 super().save_model(str(partial), do_postprocessing)
 
@@ -191,7 +202,21 @@ class EGenTask(AtomisticTask):
     def on_validation_epoch_start(self) -> None:
         self._start_scoring("val")
 
+    def _calibrate(self) -> None:
+        if self.calibrates and self.model.calibration_data is None:
+            with torch.autocast(self.device.type, enabled=False), full_precision():
+                calibration = held_out.measure(self.model.eval(), self.data, self.compile_setting)
+            if calibration is not None:
+                if self.global_rank == 0:
+                    held_out.leave_pending(self.model, calibration)
+                held_out.install(self.model, calibration)
+
+    def teardown(self, stage: str) -> None:
+        if stage == "test":
+            self._calibrate()  # a run without a test set has not come to it yet
+
     def on_test_epoch_start(self) -> None:
+        self._calibrate()
         self._start_scoring("test")
 
     def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.model import EGenModel
 from schnetpack_egen.nn.chirality import Handedness
-from schnetpack_egen.scoring import Tally
-from schnetpack_egen.tasks import output_axes, tasks_for
+from schnetpack_egen.nn.contacts import RepulsiveCore
+from schnetpack_egen.running import outputs_for
+from schnetpack_egen.tasks import tasks_for
 from schnetpack_egen.tasks.base import Task
 from schnetpack_egen.training.datamodule import EGenDataModule
 
@@ -21,6 +22,9 @@ def start_from(model: EGenModel, donor: EGenModel, name: str, data: EGenDataModu
     ours, theirs = ([m for m in one.output_modules if isinstance(m, Handedness)] for one in (model, donor))
     if ours and theirs:
         ours[0].load_state_dict(theirs[0].state_dict())
+    cores = [m for one in (model, donor) for m in one.input_modules if isinstance(m, RepulsiveCore)]
+    if len(cores) == 2:
+        cores[0].make_room_for(cores[1])
     offered = [_signature(task, donor) for task in tasks_for(donor.card.targets)]
     tasks = [task for task in tasks_for(model.card.targets) if _signature(task, model) in offered]
     for task in tasks:
@@ -60,6 +64,8 @@ def _take_representation(model: EGenModel, donor: EGenModel, name: str) -> None:
     rows, old_rows = (
         [f for condition in one.card.conditions for f in condition.features()] for one in (model, donor)
     )
+    for table in own_tables.values():
+        table.zero_()  # what is new to the donor must not disturb it
     for key in own_tables.keys() & given_tables.keys():
         for feature in set(rows) & set(old_rows):
             own_tables[key][rows.index(feature)] = given_tables[key][old_rows.index(feature)]
@@ -68,18 +74,12 @@ def _take_representation(model: EGenModel, donor: EGenModel, name: str) -> None:
 def _realign(model: EGenModel, donor: EGenModel, tasks: list[Task], data: EGenDataModule) -> None:
     train = data.split["train"]
     # A random few, and with them the first item to have each element
+    train = train[~np.isnan(data.protocol.item_labels[train]).all(axis=1)]
     has_element = data.protocol.truth(train).compositions()[1] > 0
     items = np.union1d(
         np.random.default_rng(0).permutation(train)[:ITEMS_TO_REALIGN], train[has_element.argmax(axis=0)]
     )
-    truth = data.protocol.truth(items)
-    tally = Tally(output_axes(tasks), truth.sizes)
-    dtype = next(model.parameters()).dtype
-    for piece in data.batches.split_up(data.protocol.evaluation(items), data.loading.eval_atoms):
-        batch = data.batches[piece]
-        batch = {key: value.to(dtype) if value.is_floating_point() else value for key, value in batch.items()}
-        with torch.set_grad_enabled(bool(model.required_derivatives)):
-            tally.add(batch, model.compute(dict(batch)))
-    predicted, references = tally.outputs(data.protocol.item_ids(items)), data.reference_energies()
+    truth, references = data.protocol.truth(items), data.reference_energies()
+    predicted = outputs_for(model, data.batches, data.protocol, items, data.loading.eval_atoms, compile=False)
     for task in tasks:
         task.realign(model, donor, predicted, truth, references)

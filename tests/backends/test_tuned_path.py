@@ -4,34 +4,49 @@ import shutil
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import ase.io
 import numpy as np
 import pytest
 import torch
 from ase import Atoms
 from ase.build import bulk, molecule
+from hydra import compose, initialize_config_module
+from omegaconf import OmegaConf
 from support import (
     BONDS,
     RADIUS,
     atoms_of,
     batch_for,
+    bde_archive,
     copper_cells,
+    drugs_archive,
     labelled_sdf,
     metrics,
+    network,
+    prepare,
     rattled,
     train,
     untrained_force_field,
     untrained_property_model,
+    with_emt,
 )
 from torch.testing import assert_close
 
-from schnetpack_egen import EGenCalculator, predict
-from schnetpack_egen.assembly import enable_stress
-from schnetpack_egen.backends import native
+from schnetpack_egen import EGenCalculator, InputError, predict
+from schnetpack_egen.assembly import enable_stress, property_model
+from schnetpack_egen.backends import native, native_convolution
 from schnetpack_egen.backends.choice import forward_function
+from schnetpack_egen.backends.padding import bucket, padded_batch
 from schnetpack_egen.backends.tracing import Traced
+from schnetpack_egen.cli.main import main
+from schnetpack_egen.data.batches import Batches
+from schnetpack_egen.data.protocols import Protocol
+from schnetpack_egen.data.settings import ForceKeys
+from schnetpack_egen.reports import doctor
 from schnetpack_egen.schema import fields
 from schnetpack_egen.training.losses import ForceLoss, PropertyLoss
 from schnetpack_egen.training.step import TracedStep, plain_step
+from schnetpack_egen.training.stored_settings import settle_sizes
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 MOLECULES = [
@@ -66,14 +81,14 @@ def assert_same_step(model, tuned, loss, batch):
 
 
 @pytest.mark.parametrize("graph", [BONDS, RADIUS, {"base": "full"}], ids=lambda graph: graph["base"])
-@pytest.mark.parametrize(("width", "depth"), [(16, 1), (48, 3)])
+@pytest.mark.parametrize(("width", "depth"), [(16, 1), (48, 3), (10, 2)])
 @pytest.mark.parametrize("name", ["egennet", "molecular"])
 def test_the_kernels_agree_in_values_and_gradients(name, graph, width, depth):
     # Neither axes nor the full graph take a cell.
     axes, mixed = (2, WITHOUT_CELLS) if graph["base"] == "full" else (0, MOLECULES)
     model = untrained_property_model(name, graph, axes, width=width, depth=depth).float()
     loss = PropertyLoss(["size", "total"])
-    assert native.supports(model.representation)
+    assert native.supports(model.representation) == ((name, width) != ("egennet", 10))
     for structures in (mixed, MOLECULES[:1], [molecule("H2")]):
         batch = labelled(model, structures, 2)
         assert_same_step(model, plain_step(model, loss, True), loss, batch)
@@ -84,7 +99,7 @@ def test_the_kernels_agree_in_values_and_gradients(name, graph, width, depth):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_traced_force_training_agrees_and_compiles_once(device):
-    model, loss = untrained_force_field(depth=1).float().to(device).train(), ForceLoss(1.0, 1.0)
+    model, loss = untrained_force_field(core=True).float().to(device).train(), ForceLoss(1.0, 1.0)
     enable_stress(model)
     step = TracedStep(model, loss)
     step(labelled(model, MOLECULES[1:3], 1))
@@ -169,7 +184,7 @@ def test_the_kernels_check_every_operand(name):
         native.run(model.representation, batch)
     for key, values, error in (
         ("_idx_j", batch["_idx_j"] + 100, IndexError),
-        ("_idx_i", batch["_idx_i"].flip(0), ValueError),
+        *[("_idx_i", batch["_idx_i"].flip(0), ValueError)] * (name == "egennet"),
         ("_Rij", batch["_Rij"][1:], (TypeError, RuntimeError)),
     ):
         with pytest.raises(error):
@@ -237,3 +252,69 @@ def test_a_cuda_step_agrees_with_the_cpu_and_never_waits_for_the_device(name):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert_close(value.cpu(), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["forces", "ensemble", "pairs"])
+def test_padding_changes_no_loss_or_gradient_and_leaves_few_sizes(tmp_path, kind):
+    if kind == "forces":
+        ase.io.write(source := tmp_path / "cu.xyz", [*copper_cells(9), with_emt(molecule("H2O"))])
+        store = prepare(tmp_path, source, targets=("energy",), force_keys=ForceKeys(), group_by_name=False)
+        model, loss = untrained_force_field("egennet_plus", core=True), ForceLoss(1.0, 1.0)
+        enable_stress(model)
+    else:
+        store = (
+            prepare(tmp_path, bde_archive(tmp_path / "b.zip"), targets=("binding_energy",), dataset="bde")
+            if kind == "pairs"
+            else prepare(tmp_path, drugs_archive(tmp_path / "d.zip"), targets=("ip",))
+        )
+        model = property_model(
+            network("egennet"), BONDS, store.targets, protocol="ensemble", paired=kind == "pairs"
+        ).double()
+        loss = PropertyLoss(store.targets)
+    batches, protocol, sizes = (
+        Batches(store, model.graph_spec, "float64"),
+        Protocol(store, "ensemble" if kind != "forces" else "single"),
+        set(),
+    )
+    step = plain_step(model.train(), loss, False)
+    for first in range(7):
+        batch = batches[protocol.evaluation(np.arange(first, first + 4))]
+        padded = padded_batch(batch)
+        sizes |= {len(padded["_idx_i"]), len(padded["_idx_m"])}
+        assert_close(
+            *(
+                [value := step(own), *torch.autograd.grad(value, list(model.parameters()))]
+                for own in (padded, batch)
+            )
+        )
+    assert (
+        sizes <= {bucket(count) for count in range(5000)}
+        and len({bucket(count) for count in range(20_000)}) < 45
+    )
+
+
+def test_the_doctor_passes_here_and_notices_a_wrong_kernel(monkeypatch, capsys):
+    monkeypatch.setattr(doctor, "devices", lambda: ["cpu"])
+    assert main(["doctor"]) == 0 and capsys.readouterr().out.count("(kernels)") == 4
+    right = native_convolution.padded
+    monkeypatch.setattr(native_convolution, "padded", lambda array: 1.001 * right(array))
+    monkeypatch.setattr(doctor, "_seconds", lambda work, device: 0)
+    assert main(["doctor"]) == 1 and capsys.readouterr().out.count("FAILED") == 2
+
+
+def test_sizes_follow_the_chosen_device_and_stay_with_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    for chosen, size in (([], 128), (["trainer.accelerator=cpu"], 32)):
+        with initialize_config_module("schnetpack.configs", version_base="1.2"):
+            config = compose("train", ["experiment=drugs", "hydra.searchpath=[]", *chosen])
+        settle_sizes(config)
+        assert OmegaConf.to_container(config)["data"]["batch_size"] == size
+
+
+def test_force_fields_train_in_bfloat16_and_coarser_precisions_are_refused(tmp_path):
+    ase.io.write(tmp_path / "cu.xyz", copper_cells(10))
+    settings = "experiment=forcefield", "data.source=cu.xyz", "graph.cutoff=4"
+    history = metrics(train(tmp_path, *settings, "trainer.precision=bf16-mixed"))["history"]
+    assert history[1]["val_loss"] < history[0]["val_loss"]
+    with pytest.raises(InputError, match="use bf16-mixed, 32 or 64"):
+        train(tmp_path, *settings, "trainer.precision=bf16-true", name="coarse")

@@ -82,9 +82,10 @@ def test_spkmd(tmp_path, copper_run, cell):
     )
 
 
-@pytest.mark.parametrize("name", ["egennet", "egennet_plus", "schnet", "painn"])
+@pytest.mark.parametrize("name", ["egennet", "egennet_plus", "potential", "schnet", "painn"])
 def test_scripted_models_agree_with_eager_ones(name):
-    model, atoms = untrained_force_field(name, RADIUS).float(), atoms_of("CCO")
+    model, atoms = untrained_force_field(name, RADIUS, core=True).float(), atoms_of("CCO")
+    atoms.set_distance(0, 1, 1.1)  # inside the core
     model.postprocessors = model.postprocessors[1:]  # as spkdeploy does
     torch.testing.assert_close(
         torch.jit.script(model)(as_lammps_passes(atoms)), model(batch_for(model, atoms))

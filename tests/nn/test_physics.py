@@ -23,7 +23,7 @@ from torch.testing import assert_close
 from schnetpack_egen import EGenCalculator
 
 ALL, GEOMETRIC = list(FOR_PROPERTIES), list(NETWORKS)
-LOCAL = ["egennet", "egennet_plus", "schnet", "painn"]
+LOCAL = ["egennet", "egennet_plus", "potential", "schnet", "painn"]
 GRAPHS = [RADIUS, BONDS, {"base": "knn", "k": 3}, {"base": "full"}]
 STRUCTURES = [
     atoms_of("CC(N)CO"),
@@ -155,8 +155,8 @@ def test_energy_and_force_vanish_smoothly_at_the_cutoff(name):
     outside = beside_a_dimer(4.5)
     assert outside[1] == 0
     assert (np.abs(beside_a_dimer(2.5) - outside) > 1e-5).all()
-    near, nearer = (np.abs(beside_a_dimer(4.0 - gap) - outside) for gap in (1e-2, 1e-3))
-    np.testing.assert_allclose(near / nearer, [100, 10], rtol=0.2)
+    near, nearer = (np.abs(beside_a_dimer(4.0 - gap) - outside) for gap in (2e-2, 2e-3))
+    np.testing.assert_allclose(near / nearer, [1000, 100] if name == "potential" else [100, 10], rtol=0.2)
 
 
 @pytest.mark.parametrize("name", LOCAL)
@@ -168,7 +168,7 @@ def test_far_fragments_add_up(name):
 
 
 def test_only_egennet_plus_sees_the_lattice_constant_of_copper():
-    for name, sees in (("egennet", False), ("egennet_plus", True)):
+    for name, sees in (("egennet", False), ("egennet_plus", True), ("potential", True)):
         model = untrained_force_field(name)
         first, second = model(batch_for(model, bulk("Cu", a=3.5), bulk("Cu", a=3.7)))["energy"]
         assert (abs(first - second) > 1e-6) == sees

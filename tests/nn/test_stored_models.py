@@ -21,7 +21,8 @@ def test_a_saved_model_names_no_internal_module_and_reloads(name):
     torch.save(model, stream)
     with zipfile.ZipFile(stream) as saved:
         pickled = saved.read("archive/data.pkl")
-    ours = {str(text) for _, text, _ in pickletools.genops(pickled) if "schnetpack_egen" in str(text)}
+    package = "schnetpack_egen" if name in ("schnet", "painn") else "schnetpack"
+    ours = {str(text) for _, text, _ in pickletools.genops(pickled) if str(text).startswith(package)}
     assert ours == {"schnetpack_egen restore"}
     stream.seek(0)
     state = torch.get_rng_state()
@@ -39,7 +40,7 @@ def test_a_newer_format_is_refused():
 
 def test_the_model_describes_itself(property_run):
     facts = load_run(property_run).description
-    assert (facts["format"], facts["targets"], facts["elements"]) == (2, ["size", "polar"], [1, 6, 7, 8, 9])
+    assert (facts["format"], facts["targets"], facts["elements"]) == (3, ["size", "polar"], [1, 6, 7, 8, 9])
     assert (facts["graph"]["base"], facts["graph"]["power"], facts["units"]["size"]) == ("bonds", 2, "atoms")
 
 

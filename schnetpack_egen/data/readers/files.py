@@ -29,6 +29,10 @@ def _stem_and_kind(path: Path) -> tuple[str, str]:
     return plain.stem, plain.suffix.lower()
 
 
+def is_table(path: Path) -> bool:
+    return path.is_file() and _stem_and_kind(path)[1] in (*TABLES, ".xlsx", ".smi")
+
+
 def structure_files(path: Path) -> list[Path]:
     """The file itself, or the SDF, MOL2 and XYZ files in a folder and below it, sorted by path."""
     if path.is_file():

@@ -1,0 +1,97 @@
+"""The network for force fields, and the core that keeps atoms apart."""
+
+import numpy as np
+import pytest
+import torch
+from ase import Atoms
+from ase.build import molecule
+from ase.calculators.fd import calculate_numerical_forces
+from ase.data import covalent_radii
+from scipy.interpolate import BSpline
+from scipy.special import eval_legendre
+from support import RADIUS, batch_for, copper_cells, rattled, untrained_force_field
+
+from schnetpack_egen import EGenCalculator, EGenNetPlusPotential, load_run
+from schnetpack_egen.assembly import force_field
+from schnetpack_egen.nn.convolution import convolve
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+def test_messages_are_the_manuals_sum_with_scipys_splines(degree):
+    network, rng = EGenNetPlusPotential(4, 1, degree=degree).double(), np.random.default_rng(0)
+    i, j, vectors = rng.integers(3, size=7), rng.integers(3, size=7), rng.uniform(-2.5, 2.5, (7, 3))
+    geometry = network.geometry(
+        {"_Rij": torch.tensor(vectors), "_idx_i": torch.tensor(i), "_idx_j": torch.tensor(j)}
+    )
+    table, sent = rng.normal(size=(51, 3 * degree + 1, 4)), rng.normal(size=((degree + 1) ** 2, 3, 4))
+    lengths, shapes = np.linalg.norm(vectors, axis=1), np.c_[np.ones(7), geometry.shapes]
+    spans, expected = [slice(n * n, (n + 1) ** 2) for n in range(degree + 1)], np.zeros_like(sent)
+    for n, span in enumerate(spans):  # the addition theorem
+        cosines = vectors @ vectors.T / np.outer(lengths, lengths)
+        np.testing.assert_allclose(shapes[:, span] @ shapes[:, span].T, eval_legendre(n, cosines), atol=1e-12)
+    for edge, f in enumerate(BSpline(np.arange(-3, 52) * 5 / 48, table, 3)(lengths)):
+        x, y = sent[:, j[edge]], shapes[edge, :, None]
+        p = x[0] + sum(f[degree + n] * (y * x)[spans[n]].sum(0) for n in range(1, degree + 1))
+        for n, span in enumerate(spans):
+            expected[span, i[edge]] += f[n] * p * y[span] + (f[2 * degree + n] * x[span] if n else 0)
+    np.testing.assert_allclose(
+        convolve(geometry, torch.tensor(table), torch.tensor(sent)), expected, atol=1e-10
+    )
+
+
+@pytest.mark.parametrize("degree", [1, 3])
+def test_other_degrees_are_invariant_too(degree):
+    model, atoms = (
+        force_field(EGenNetPlusPotential(8, 2, degree=degree), RADIUS | {"cutoff": 5.0, "power": 2}).double(),
+        molecule("CH3OH"),
+    )
+    turned = atoms.copy()
+    turned.rotate(70, (1, 2, 3))
+    first, second = model(batch_for(model, atoms, turned))["energy"]
+    assert first.item() == pytest.approx(second.item(), abs=1e-10)
+
+
+def wild(name):
+    """Weights far larger than training gives."""
+    model = untrained_force_field(name, core=True, depth=3)
+    for weight in model.parameters():
+        weight.data *= 2
+    return model
+
+
+@pytest.mark.parametrize("name", ["potential", "painn"])
+@pytest.mark.parametrize("pair", ["H2", "O2", "OH", "CuH", "UF"])
+def test_every_dimer_rises_monotonically_at_short_range(name, pair):
+    model, numbers = (
+        wild(name) if name == "potential" else untrained_force_field(name, core=True),
+        Atoms(pair).numbers,
+    )
+    lengths = np.linspace(0.6 * covalent_radii[numbers].sum(), 0.11, 30)
+    found = model(batch_for(model, *(Atoms(pair, [(0, 0, 0), (0, 0, d)]) for d in lengths)))
+    assert (found["energy"].diff() > 0).all() and (found["forces"][1::2, 2] > 0).all()
+
+
+def test_the_core_is_zbl_and_its_forces_are_its_slope():
+    calculator = EGenCalculator(untrained_force_field(core=True), dtype="float64")
+    near, far = (calculator.get_potential_energy(Atoms("Si2", [(0, 0, 0), (0, 0, d)])) for d in (0.5, 1.0))
+    assert near - far == pytest.approx(470.4931 - 50.974362, rel=1e-6)  # from LAMMPS' pair_style zbl
+    for length in (0.6, 0.75, 0.8, 0.86):  # inside, and across the hand-over
+        atoms = rattled(molecule("H2O"), 0.01)
+        atoms.set_distance(0, 1, length)
+        atoms.calc = calculator
+        np.testing.assert_allclose(
+            atoms.get_forces(), calculate_numerical_forces(atoms, 1e-6), atol=1e-5, rtol=1e-6
+        )
+
+
+def test_a_crushed_cell_has_a_finite_energy_that_is_not_a_hole():
+    grid = np.array(list(np.ndindex(4, 4, 4)))
+    for spacing in (0.11, 0.4):
+        atoms = Atoms("O64", spacing * grid, calculator=EGenCalculator(wild("potential")))
+        assert 1e3 < atoms.get_potential_energy() < 1e8 and np.isfinite(atoms.get_forces()).all()
+
+
+def test_the_core_of_a_trained_model_begins_short_of_its_data(copper_run):
+    cells, core = copper_cells(), load_run(copper_run).input_modules[-1]
+    shortest = min(np.sort(cell.get_all_distances(mic=True), axis=1)[:, 1].min() for cell in cells)
+    assert 0.89 * shortest < core.outer[29, 29] < 0.95 * shortest
