@@ -252,9 +252,7 @@ class Benchmark:
             )
             arrays = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            print(
-                f"| {len(atoms):,} | {(tensors + arrays) / len(atoms) / 1e3:.0f} ({arrays / len(atoms) / 1e3:.0f} of it arrays) |"
-            )
+            print(f"| {len(atoms):,} | {(tensors + arrays) / len(atoms) / 1e3:.0f} |")
 
     def liquid(self, count: int) -> Atoms:
         """Acetylacetone molecules on a grid, at about the liquid's density."""

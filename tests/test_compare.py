@@ -26,9 +26,33 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_training_carries_on_without_repeating_finished_runs(folder, capsys):
-    arguments = ["compare", *OWN, *QUICK, "--seeds", "1", "-o", "my results (1)", "--models", "egennet"]
+@pytest.fixture
+def in_process(folder, monkeypatch):
+    """Call it to have the runs that follow trained here, which saves starting each."""
+
+    def run(command, env):
+        with mock.patch.dict(os.environ, env):
+            train(folder, *command[2:-1], name=command[-1].removeprefix("run.id="), quick=[])
+        return SimpleNamespace(returncode=0)
+
+    return lambda: monkeypatch.setattr("schnetpack_egen.cli.comparing.subprocess", SimpleNamespace(run=run))
+
+
+def test_training_carries_on_without_repeating_finished_runs(folder, capsys, in_process):
+    arguments = [
+        "compare",
+        *OWN,
+        *QUICK,
+        "--seeds",
+        "1",
+        "--no-forest",
+        "-o",
+        "my results (1)",
+        "--models",
+        "egennet",
+    ]
     assert main(arguments) == 0
+    in_process()
     (first,) = (folder / "my results (1)/runs").iterdir()
     written = (first / "metrics.json").stat().st_mtime_ns
     assert main([*arguments, "painn graph=bonds"]) == 0
@@ -108,6 +132,7 @@ def test_published_figures_stand_only_beside_their_protocol(folder, protocol, sh
         main(
             [
                 "compare",
+                "--no-forest",
                 "--runs",
                 str(train(folder, "experiment=kraken", "data.source=k.zip", f"data.protocol={protocol}")),
             ]
@@ -122,14 +147,9 @@ def test_published_figures_stand_only_beside_their_protocol(folder, protocol, sh
     ] == shown
 
 
-def test_folds_predict_every_molecule_once_and_serve_as_a_committee(folder, monkeypatch):
-    def in_process(command, env):
-        with mock.patch.dict(os.environ, env):
-            train(folder, *command[2:-1], name=command[-1].removeprefix("run.id="), quick=[])
-        return SimpleNamespace(returncode=0)
-
-    monkeypatch.setattr("schnetpack_egen.cli.comparing.subprocess", SimpleNamespace(run=in_process))
-    assert main(["compare", *OWN, *QUICK, "--folds", "3", "--models", "egennet_plus"]) == 0
+def test_folds_predict_every_molecule_once_and_serve_as_a_committee(folder, in_process):
+    in_process()
+    assert main(["compare", *OWN, *QUICK, "--folds", "3", "--no-forest", "--models", "egennet_plus"]) == 0
     table, runs = pd.read_csv("comparison/out_of_fold.csv"), sorted(folder.glob("comparison/runs/*"))
     assert dict(zip(table.id, table.y_label, strict=True)) == {
         f"<b>{n}&": len(s) for n, s in enumerate(SMILES[:20])

@@ -43,7 +43,15 @@ def test_a_stored_run_is_a_donor_without_its_network_being_named(stored, name):
     settings = [
         setting for setting in [*SETTINGS, *RUNS[name]] if not setting.startswith(("model.", "graph."))
     ]
-    train(stored, *settings, f"globals.init_from=runs/{name}", "globals.lr=0", name="tuned", quick=[])
+    train(
+        stored,
+        *settings,
+        f"globals.init_from=runs/{name}",
+        "globals.lr=0",
+        *["task.calibrate=false"] * (name == "kinds"),
+        name="tuned",
+        quick=[],
+    )
     found, expected = (predict(stored / "runs" / run, stored / SOURCES[name]) for run in ("tuned", name))
     for column in expected.select_dtypes("number"):  # a sum over atoms has its references refitted
         shift = (found[column] - expected[column]).mean() if column == "energy" else 0

@@ -24,12 +24,14 @@ SMALL = (
 )
 
 
-def run_example(folder, name, steps):
+def run_example(folder, name, steps, *settings):
     """The shell lists the script's commands, and they run in this process, which saves starting each."""
     script, listing = ROOT / "examples" / name / "run.sh", ""
     for program in ("python", "spktrain", "spkegen", "cat", "head"):
         listing += f"{program}() {{ printf '%s\\t' {program} \"$@\"; echo; }}; "
-    lines = succeed(folder, "sh", "-c", f'{listing}. "$0"', script, *SMALL, f"+trainer.max_steps={steps}")
+    lines = succeed(
+        folder, "sh", "-c", f'{listing}. "$0"', script, *SMALL, *settings, f"+trainer.max_steps={steps}"
+    )
     with chdir(folder), redirect_stdout(io.StringIO()) as printed:
         for program, *arguments in (line.rstrip("\t").split("\t") for line in lines.splitlines()):
             if program == "python":
@@ -53,7 +55,7 @@ def test_from_a_smiles_table(tmp_path):
 
 
 def test_from_an_sdf_and_a_spreadsheet(tmp_path):
-    succeed(tmp_path, "sh", ROOT / "examples/sdf/run.sh", *SMALL, "+trainer.max_steps=150")
+    run_example(tmp_path, "sdf", 150)
     answered = pd.read_csv(tmp_path / "predictions.csv")
     assert answered.id.tolist() == [f"chain-{n}" for n in range(0, 64, 10)]
     assert answered.gyration[6] > answered.gyration[0] + 0.3  # eight heavy atoms against four
@@ -87,7 +89,7 @@ def test_the_manuals_new_kind_of_target(tmp_path, monkeypatch):
 
 
 def test_simulations(tmp_path):
-    printed = run_example(tmp_path, "simulation", 400)
+    printed = run_example(tmp_path, "simulation", 400, "data.batch_size=5")
     model, xtb = np.array(re.findall(r"O-H (\S+) Å, frequencies (\d+) (\d+) (\d+)", printed), float)
     np.testing.assert_allclose(model, xtb, rtol=0.05)
     model, emt = map(float, re.findall(r"lattice constant (\S+)", printed))

@@ -158,5 +158,7 @@ class Grouped(ctypes.Structure):
 def is_wanted(ctx: Any, place: int) -> bool:
     """Whether this backward pass uses an input's gradient. The pass for the forces uses none of the weights'."""
     node = ctx.next_functions[place][0]
-    # PyTorch refuses the question for a leaf.
-    return node is not None and (hasattr(node, "variable") or torch._C._will_engine_execute_node(node))
+    try:
+        return node is not None and torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # PyTorch refuses the question for a leaf whose gradient was asked for
+        return True

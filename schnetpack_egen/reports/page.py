@@ -76,7 +76,7 @@ def write_page(comparison: Comparison, path: Path) -> None:
         header=header,
         rows=rows,
         forest_note=comparison.forest_note,
-        is_best=(errors == errors.min()).to_numpy().tolist(),
+        is_best=(errors == errors.min()).fillna(False).to_numpy().tolist(),
         targets=comparison.targets,
         published=comparison.published(),
         curves=_picture(

@@ -58,9 +58,10 @@ class ForceField(Regression):
         """Mean length of the force errors, plus weighted mean absolute errors of energy per atom and stress."""
         sizes, labels = batch[fields.n_atoms], batch[fields.force_labels]
         frames = batch.get(fields.frame_weights, labels.new_ones(sizes.shape[0], 3))
+        by_atom = frames[:, 1][batch[fields.idx_m]] if fields.frame_weights in batch else 1.0
         known = ~labels[:, 0].isnan()
         lengths = ((outputs["forces"] - labels.nan_to_num()).square().sum(1) + 1e-8).sqrt()
-        loss = (lengths * known * frames[:, 1][batch[fields.idx_m]]).sum() / known.sum().clamp(min=1)
+        loss = (lengths * known * by_atom).sum() / known.sum().clamp(min=1)
         errors, count = masked_errors(outputs["energy"], batch[fields.labels][:, 0])
         loss = loss + weights["energy"] * (errors / sizes * frames[:, 0]).sum() / count
         if "stress" in outputs:

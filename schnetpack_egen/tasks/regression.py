@@ -101,7 +101,7 @@ class Regression(Task):
     def recentre(self, model: EGenModel, predicted: Outputs, training: Truth) -> None:
         table = _baseline(model).values()
         for name in self.sums:
-            table[1:, self.names.index(name)] += np.nanmean(
+            table[np.unique(training.numbers).tolist(), self.names.index(name)] += np.nanmean(
                 (training.values[name] - predicted[name]) / training.sizes
             )
         _baseline(model).assign(table)

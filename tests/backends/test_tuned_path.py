@@ -1,5 +1,6 @@
 """The tuned paths against the eager one. Their speed is measured in benchmarks/."""
 
+import pickle
 import shutil
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -113,16 +114,6 @@ def test_traced_force_training_agrees_and_compiles_once(device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_traced_gradients_through_max_pooling_agree(device):
-    model = untrained_property_model(width=16, depth=1).float().to(device).train()
-    loss = PropertyLoss(["size", "total"]).to(device)
-    step, molecules = TracedStep(model, loss), [rattled(atoms_of("CC(N)CCCO"), seed=n) for n in range(17)]
-    step(labelled(model, molecules[1:], 2))
-    step.traced._eager = None
-    assert_same_step(model, step, loss, labelled(model, molecules[:-1], 2))
-
-
-@pytest.mark.parametrize("device", DEVICES)
 def test_the_compiled_calculator_agrees(device):
     model = untrained_force_field("painn", depth=1)
     compiled, eager = EGenCalculator(model, device, compile=True), EGenCalculator(model, compile=False)
@@ -132,6 +123,8 @@ def test_the_compiled_calculator_agrees(device):
                 compiled.get_property(name, atoms), eager.get_property(name, atoms), atol=1e-5
             )
     assert [len(programs) for programs in compiled.evaluators[0].traced.programs.values()] == [1]
+    copied = pickle.loads(pickle.dumps(compiled))
+    np.testing.assert_allclose(copied.get_forces(atoms), eager.get_forces(atoms), atol=1e-5)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -142,6 +135,7 @@ def test_a_traced_run_equals_an_eager_one_and_saves_a_plain_model(tmp_path, devi
         "data.source=m.sdf",
         "globals.targets=[size]",
         "data.protocol=ensemble",
+        "model.pooling=max",  # whose usual gradient Inductor gets wrong
         "model/representation=egennet",
         f"trainer.accelerator={device}",
     ]

@@ -258,6 +258,6 @@ def test_the_example_notebook(tmp_path, monkeypatch):
     table, new = names["predictions"], names["new"]
     assert (table["log P"] - new["log P"]).abs().mean() < 0.6 * new["log P"].std()
     assert (table["log P_low"] < table["log P"]).all() and metrics(names["run"])["steps"] == 60
-    with pytest.raises(InputError, match=r"^\S+csv: no label is called 'log, p'.*Did you mean 'log P'"):
+    with pytest.raises(InputError, match=r"^/.*csv: no label is called 'log, p'.*Did you mean 'log P'"):
         fit(new, targets=["log, p"], folder="odd (1), it's", progress=False)
     assert state() == before

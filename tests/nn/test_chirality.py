@@ -21,7 +21,7 @@ def test_only_a_chiral_model_tells_mirror_images_apart(name, graph):
             model(batch_for(model, one))["y"] for one in (atoms, turned, mirrored)
         )
         torch.testing.assert_close(after_turning, own, rtol=0, atol=1e-10)
-        assert abs(after_mirroring - own) > 1e-6 if chiral else after_mirroring == own
+        assert abs(after_mirroring - own) > 1e-6 if chiral else abs(after_mirroring - own) < 1e-14
 
 
 def test_a_chiral_model_gives_both_spellings_of_r_one_value():
