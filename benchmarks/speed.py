@@ -216,7 +216,7 @@ class Benchmark:
             *size("painn", ours.representation.n_atom_basis, ours.representation.n_interactions)
         )
         on_kernels, traced = (EGenCalculator(ours, self.device) for _ in range(2))
-        on_kernels.evaluators[0].potential.seconds, traced.evaluators[0].potential.seconds = -np.inf, np.inf
+        on_kernels.evaluators[0].potential.patience, traced.evaluators[0].potential.patience = np.inf, 0
         calculators = {
             "PaiNN, compiled": EGenCalculator(painn, self.device, compile=True),
             **({"MACE, 32 channels, L=1": _mace(self.device)} if find_spec("mace") else {}),

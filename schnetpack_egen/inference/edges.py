@@ -58,8 +58,8 @@ class EdgeResult(NamedTuple):
 class EdgePotential:
     """A force field as a function of the vectors from each atom `i` to its neighbours `j`.
 
-    The caller lists every pair within `cutoff` in both directions, in any order. The arguments are those of
-    `EGenCalculator`.
+    The caller lists every pair within `cutoff` in both directions, in any order. `patience` is the seconds of
+    work after which `auto` traces, and the other arguments are those of `EGenCalculator`.
     """
 
     def __init__(
@@ -68,6 +68,7 @@ class EdgePotential:
         device: str | torch.device = "cpu",
         dtype: str | torch.dtype = "float32",
         compile: bool | str = "auto",
+        patience: float = SECONDS_BEFORE_COMPILING,
     ) -> None:
         check_setting(compile)
         self.model, self.compile = load_run(run, device, dtype).requires_grad_(False), compile
@@ -75,7 +76,7 @@ class EdgePotential:
             raise InputError("this model predicts properties, not forces")
         self.card, self.spec = self.model.card, self.model.graph_spec
         self.cutoff, self.elements = self.spec.cutoff, self.model.seen_elements.nonzero()[:, 0].tolist()
-        self.seconds = 0.0
+        self.patience = patience
         self.traced: Traced | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -186,13 +187,13 @@ class EdgePotential:
         # The kernels are ready in seconds, so even `True` traces around them only once that pays.
         setting = "auto" if uses_kernels(self.model, self.compile) else self.compile
         is_whole = fields.remoteness not in batch  # else the sizes differ from block to block
-        pays = is_whole and self.seconds > SECONDS_BEFORE_COMPILING
+        pays = is_whole and self.patience <= 0
         if self.traced is None and is_whole and choose(self.model, setting, pays) == "traced":
             self.traced = Traced(self.model, self._compute, ("structures",), FORCE_NOISE, ("atoms", "edges"))
         started = time.perf_counter()
         with torch.enable_grad():
             results = (self.traced if self.traced and is_whole else self._compute)(batch)
-        self.seconds += time.perf_counter() - started
+        self.patience -= time.perf_counter() - started
         return [result.detach() for result in results]
 
     def _compute(self, batch: Batch) -> list[Tensor]:

@@ -84,9 +84,8 @@ def attach(pointer: Any) -> None:
 
     global _session
     _session = lammps(ptr=pointer)
-    torch.set_num_threads(
-        int(os.environ.get("OMP_NUM_THREADS", 1))
-    )  # as LAMMPS does, since ranks share cores
+    # One unless told otherwise, as in LAMMPS, since ranks share the cores.
+    torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", 1)))
 
 
 class UnifiedModel:
@@ -95,7 +94,8 @@ class UnifiedModel:
     ndescriptors = nparams = 1
 
     def __init__(self, model: Run, conditions: dict[str, np.ndarray], device: str, dtype: str) -> None:
-        self.potential, self.conditions = EdgePotential(model, device, dtype), conditions
+        # Never traced: the compiler would start processes of its own from within every rank.
+        self.potential, self.conditions = EdgePotential(model, device, dtype, patience=np.inf), conditions
         self.numbers = np.array(self.potential.elements)
         self.element_types = [chemical_symbols[number] for number in self.numbers]
         self.rcutfac = self.potential.cutoff / 2

@@ -32,7 +32,8 @@ class EGenTorchSimModel(ModelInterface):
         compile: bool | str = "auto",
     ) -> None:
         super().__init__()
-        self.potential = EdgePotential(run, device, network_dtype, compile)
+        # Each number of systems would be traced anew, and TorchSim changes that number as they converge.
+        self.potential = EdgePotential(run, device, network_dtype, compile, patience=torch.inf)
         self.potential.require_radius_graph("TorchSim")
         self._device, self._dtype = torch.device(device), dtype
         self._compute_forces = self._compute_stress = True

@@ -67,8 +67,7 @@ class ConditionEmbedding(Storable):
     def __init__(self, n_features: int, n_out: int) -> None:
         super().__init__()
         self.n_features, self.n_out = n_features, n_out
-        # As large as an element's embedding: grown from zero, a charge would take much of a short run to be heard.
-        self.condition_table = nn.Parameter(0.7 * torch.randn(n_features, n_out))
+        self.condition_table = nn.Parameter(torch.zeros(n_features, n_out))
 
     def forward(self, embedded: Tensor, inputs: dict[str, Tensor]) -> Tensor:
         return inputs[fields.conditions] @ self.condition_table

@@ -64,8 +64,6 @@ def _take_representation(model: EGenModel, donor: EGenModel, name: str) -> None:
     rows, old_rows = (
         [f for condition in one.card.conditions for f in condition.features()] for one in (model, donor)
     )
-    for table in own_tables.values():
-        table.zero_()  # what is new to the donor must not disturb it
     for key in own_tables.keys() & given_tables.keys():
         for feature in set(rows) & set(old_rows):
             own_tables[key][rows.index(feature)] = given_tables[key][old_rows.index(feature)]
