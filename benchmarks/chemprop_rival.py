@@ -46,6 +46,7 @@ def train(epochs, folder):
 
 
 with tempfile.TemporaryDirectory() as scratch:
+    train(1, f"{scratch}/warm")  # or what happens only once would make the epochs seem long
     epochs = max(3, round(60 * minutes * 3 / train(3, f"{scratch}/probe")[2]))
     trainer, model, seconds = train(epochs, f"{scratch}/run")
     errors = (
