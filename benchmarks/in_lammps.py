@@ -7,7 +7,7 @@ import argparse
 import os
 import shutil
 import subprocess
-import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -25,7 +25,9 @@ parser.add_argument("--lmp", type=Path, default=shutil.which("lmp"), required=no
 arguments = parser.parse_args()
 
 start, calculator = ase.io.read(arguments.frames, 0), EGenCalculator(arguments.run)
-environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+environment = os.environ | {
+    "PYTHONPATH": os.pathsep.join([str(Path(__file__).resolve().parents[1]), sysconfig.get_path("purelib")])
+}
 with tempfile.TemporaryDirectory() as folder:
     export(arguments.run, start, Path(folder))
     script = Path(folder, "in.lmp")

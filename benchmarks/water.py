@@ -24,6 +24,7 @@ parser.add_argument("run")
 parser.add_argument("frames")
 parser.add_argument("--kelvin", type=float, default=300)
 parser.add_argument("--picoseconds", type=float, default=10)
+parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 
 
@@ -45,7 +46,7 @@ def describe(title, frames):
     print(f"each H within {longest_bond:.2f} Å of an O")
 
 
-data, rng = ase.io.read(arguments.frames, ":"), np.random.default_rng(0)
+data, rng = ase.io.read(arguments.frames, ":"), np.random.default_rng(arguments.seed)
 atoms, visited, temperatures = data[0].copy(), [], []
 atoms.calc = EGenCalculator(arguments.run)
 MaxwellBoltzmannDistribution(atoms, temperature_K=arguments.kelvin, rng=rng)

@@ -23,6 +23,8 @@ _PUBLIC = {
     "EGenNetPlusPotential": "nn.egennet_potential",
     "EdgePotential": "inference.edges",
     "EnergyReadout": "nn.readout",
+    "ExtrapolationWarning": "inference.edges",
+    "Fence": "nn.fence",
     "FlooredGaussians": "nn.radial",
     "GIN": "nn.gin",
     "GraphNeighborList": "graphs.transform",

@@ -17,6 +17,9 @@ globals:
   egennet_width: 32
   plus_n_rbf: 6
 
+task:
+  calibrate: true
+
 callbacks:
   average:
     _target_: schnetpack_egen.training.averaging.WeightAverage

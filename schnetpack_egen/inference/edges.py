@@ -32,6 +32,10 @@ SECONDS_BEFORE_COMPILING = 45.0
 type Array = Tensor | np.ndarray
 
 
+class ExtrapolationWarning(UserWarning):
+    """A structure is so far from the training data that the force field's fence acts."""
+
+
 class EdgeResult(NamedTuple):
     energies: Tensor  # of each atom in eV, in float64
     gradients: Tensor  # of their sum by each edge's vector, in eV/Å
@@ -76,7 +80,7 @@ class EdgePotential:
             raise InputError("this model predicts properties, not forces")
         self.card, self.spec = self.model.card, self.model.graph_spec
         self.cutoff, self.elements = self.spec.cutoff, self.model.seen_elements.nonzero()[:, 0].tolist()
-        self.patience = patience
+        self.patience, self.has_warned = patience, False
         self.traced: Traced | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -136,11 +140,19 @@ class EdgePotential:
         batch[fields.idx_m] = torch.repeat_interleave(batch[fields.n_atoms], output_size=len(numbers))
         if not self.model.seen_elements[batch[fields.numbers]].all():
             check_elements(batch[fields.numbers].cpu().numpy(), self.elements)
-        energies, gradients = self._run(batch)
+        energies, rise, gradients = self._run(batch)
         if not (energies.sum() + gradients.sum()).isfinite():
             raise InputError(
                 "the energy or a force of this structure is not finite; atoms may be closer than "
                 f"{CLOSEST_APPROACH} Å, or a position NaN"
+            )
+        if not self.has_warned and rise.any():
+            self.has_warned = True
+            warnings.warn(
+                "An atom's surroundings are far from any in training, so the fence raises its energy. That keeps "
+                "a simulation whole, but is not accurate: train on such structures too.",
+                ExtrapolationWarning,
+                stacklevel=2,
             )
         return EdgeResult(energies, gradients)
 
@@ -189,7 +201,8 @@ class EdgePotential:
         is_whole = fields.remoteness not in batch  # else the sizes differ from block to block
         pays = is_whole and self.patience <= 0
         if self.traced is None and is_whole and choose(self.model, setting, pays) == "traced":
-            self.traced = Traced(self.model, self._compute, ("structures",), FORCE_NOISE, ("atoms", "edges"))
+            axes = "atoms", "atoms", "edges"
+            self.traced = Traced(self.model, self._compute, ("structures",), FORCE_NOISE, axes)
         started = time.perf_counter()
         with torch.enable_grad():
             results = (self.traced if self.traced and is_whole else self._compute)(batch)
@@ -206,9 +219,12 @@ class EdgePotential:
             inputs = inputs if isinstance(module, Derivatives) else module(inputs)
         baseline = next(module for module in model.postprocessors if isinstance(module, AddBaseline))
         energies = inputs["energies"].double() + baseline.values()[:, 0][batch[fields.numbers]]
+        rise = inputs[fields.fence] if fields.fence in inputs else torch.zeros_like(energies)
         if fields.remoteness in batch:
-            energies = torch.where(batch[fields.remoteness] == 0, energies, 0.0)
-        return [energies, *torch.autograd.grad(energies.sum(), vectors)]
+            energies, rise = (
+                torch.where(batch[fields.remoteness] == 0, own, 0.0) for own in (energies, rise)
+            )
+        return [energies, rise, *torch.autograd.grad(energies.sum(), vectors)]
 
 
 def _dtype(key: str, weight: Tensor) -> torch.dtype:

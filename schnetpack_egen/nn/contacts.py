@@ -67,12 +67,12 @@ class RepulsiveCore(Storable):
                 return inputs
         lengths, inner = (vectors * vectors).sum(1).sqrt(), self.inner.flatten().index_select(0, pairs)
         depth = ((outer - lengths) / (outer - inner)).clamp(0, 1)
-        share = depth**3 * (10 + depth * (6 * depth - 15))  # from 0 to 1, with two continuous derivatives
-        # Its slope in the true length is 1 - share.
+        # Its slope in the true length falls smoothly from 1 to 0, and the repulsion takes the rest of each move.
         seen = torch.maximum(lengths, inner) + (outer - inner) * depth**4 * (2.5 + depth * (depth - 3))
         inputs[properties.Rij] = vectors * (seen / lengths)[:, None]
-        energies = zbl(torch.minimum(lengths, outer), first.to(lengths.dtype), second.to(lengths.dtype))
-        inputs[fields.repulsion] = sum_by(0.5 * share * energies, i, numbers.shape[0])
+        middle, first, second = (inner + outer) / 2, first.to(lengths.dtype), second.to(lengths.dtype)
+        energies = zbl(middle + (lengths - seen), first, second) - zbl(middle, first, second)
+        inputs[fields.repulsion] = sum_by(0.5 * energies, i, numbers.shape[0])
         return inputs
 
 

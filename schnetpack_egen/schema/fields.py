@@ -48,6 +48,7 @@ inputs: Final = register("_inputs", "structures", "real", "inputs")  # a column 
 conditions: Final = register("_conditions", "atoms", "real")  # charge, multiplicity and inputs, encoded
 remoteness: Final = register("_remoteness", "atoms", "int64")  # hops to an atom whose energy is wanted
 repulsion: Final = register("_repulsion", "atoms", "real")
+fence: Final = register("_fence", "atoms", "real")
 pooled: Final = register("_pooled", "samples", "real")  # what the last layer of a pooled readout sees
 graph: Final = register("_graph", "structures", "int64")
 idx_ensemble: Final = register("_idx_ensemble", "structures", "int64")

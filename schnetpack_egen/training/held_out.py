@@ -1,12 +1,7 @@
 """Calibrate a trained model's intervals and probabilities on its validation set."""
 
-import hashlib
-import pickle
-from pathlib import Path
-
 import numpy as np
 
-from schnetpack_egen.atomic import whole_file
 from schnetpack_egen.model import EGenModel
 from schnetpack_egen.running import EMBEDDINGS, outputs_for
 from schnetpack_egen.schema.calibration import Calibration, Landmarks
@@ -14,8 +9,6 @@ from schnetpack_egen.tasks import tasks_for
 from schnetpack_egen.training.datamodule import EGenDataModule
 
 MAX_ROWS = 4000  # of landmarks, and of scores for a target
-# The host saves the final model from its best checkpoint, in a task that has no data.
-PENDING = Path(".calibration.pending")
 
 
 def measure(model: EGenModel, data: EGenDataModule, compile: bool | str) -> Calibration | None:
@@ -58,22 +51,3 @@ def install(model: EGenModel, calibration: Calibration) -> None:
     for task in tasks_for(model.card.targets):
         task.temper(model, calibration.temperatures)
     model.calibration_data = calibration.as_data()
-
-
-def _fingerprint(model: EGenModel) -> str:
-    return hashlib.sha256(
-        b"".join(w.detach().cpu().float().numpy().tobytes() for w in model.parameters())
-    ).hexdigest()
-
-
-def leave_pending(model: EGenModel, calibration: Calibration) -> None:
-    with whole_file(PENDING) as partial:
-        partial.write_bytes(pickle.dumps((_fingerprint(model), calibration)))
-
-
-def install_pending(model: EGenModel) -> None:
-    if PENDING.exists():
-        fingerprint, calibration = pickle.loads(PENDING.read_bytes())
-        if fingerprint == _fingerprint(model):
-            install(model, calibration)
-        PENDING.unlink()

@@ -21,7 +21,7 @@ from schnetpack_egen.model import EGenModel
 from schnetpack_egen.schema.targets import Truth
 from schnetpack_egen.scoring import Outputs, Scores, Tally
 from schnetpack_egen.tasks import all_scores, output_axes
-from schnetpack_egen.training import held_out
+from schnetpack_egen.training import finishing
 from schnetpack_egen.training.brief_errors import brief_errors
 from schnetpack_egen.training.calibration import calibrate, warn_if_vectors_vanish
 from schnetpack_egen.training.datamodule import EGenDataModule
@@ -48,7 +48,7 @@ class EGenTask(AtomisticTask):
         energy_weight, stress_weight: of a force field's loss, beside 1 for the forces.
         resumed_from: the checkpoint that the host is about to load, if any.
         smoothing: the error, in units of a target's spread, below which the absolute error is rounded off.
-        calibrate: end by calibrating intervals and probabilities on the validation set.
+        calibrate: end by calibrating intervals and probabilities on the validation set, or by fencing a force field.
     """
 
     optimizer_cls: Any
@@ -136,7 +136,7 @@ class EGenTask(AtomisticTask):
 
     def save_model(self, path: str, do_postprocessing: bool | None = None) -> None:
         if self.global_rank == 0:
-            held_out.install_pending(self.model)
+            finishing.apply_pending(self.model)
             with whole_file(path) as partial:
                 super().save_model(str(partial), do_postprocessing)
 
@@ -203,13 +203,13 @@ class EGenTask(AtomisticTask):
         self._start_scoring("val")
 
     def _calibrate(self) -> None:
-        if self.calibrates and self.model.calibration_data is None:
+        if self.calibrates:
             with torch.autocast(self.device.type, enabled=False), full_precision():
-                calibration = held_out.measure(self.model.eval(), self.data, self.compile_setting)
-            if calibration is not None:
+                finish = finishing.measure(self.model.eval(), self.data, self.compile_setting)
+            if finish is not None:
                 if self.global_rank == 0:
-                    held_out.leave_pending(self.model, calibration)
-                held_out.install(self.model, calibration)
+                    finishing.leave_pending(self.model, finish)
+                finish(self.model)
 
     def teardown(self, stage: str) -> None:
         if stage == "test":

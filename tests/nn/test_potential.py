@@ -1,5 +1,8 @@
-"""The network for force fields, and the core that keeps atoms apart."""
+"""The network for force fields, the core that keeps atoms apart, and the fence."""
 
+import warnings
+
+import ase.io
 import numpy as np
 import pytest
 import torch
@@ -9,9 +12,9 @@ from ase.calculators.fd import calculate_numerical_forces
 from ase.data import covalent_radii
 from scipy.interpolate import BSpline
 from scipy.special import eval_legendre
-from support import RADIUS, batch_for, copper_cells, rattled, untrained_force_field
+from support import RADIUS, batch_for, copper_cells, rattled, split, train, untrained_force_field
 
-from schnetpack_egen import EGenCalculator, EGenNetPlusPotential, load_run
+from schnetpack_egen import EGenCalculator, EGenNetPlusPotential, ExtrapolationWarning, Fence, load_run
 from schnetpack_egen.assembly import force_field
 from schnetpack_egen.nn.convolution import convolve
 
@@ -84,6 +87,14 @@ def test_the_core_is_zbl_and_its_forces_are_its_slope():
         )
 
 
+def test_the_core_sets_in_without_a_spike_that_a_time_step_would_miss():
+    model = untrained_force_field(core=True)
+    model.output_modules[0].scale.zero_()
+    dimers = [Atoms("OH", [(0, 0, 0), (0, 0, d)]) for d in np.linspace(1.0, 0.5, 100)]
+    forces = model(batch_for(model, *dimers))["forces"][1::2, 2]
+    assert forces[0] == 0 and (forces.diff() >= 0).all()
+
+
 def test_a_crushed_cell_has_a_finite_energy_that_is_not_a_hole():
     grid = np.array(list(np.ndindex(4, 4, 4)))
     for spacing in (0.11, 0.4):
@@ -95,3 +106,40 @@ def test_the_core_of_a_trained_model_begins_short_of_its_data(copper_run):
     cells, core = copper_cells(), load_run(copper_run).input_modules[-1]
     shortest = min(np.sort(cell.get_all_distances(mic=True), axis=1)[:, 1].min() for cell in cells)
     assert 0.89 * shortest < core.outer[29, 29] < 0.95 * shortest
+
+
+def test_the_fence_is_a_smooth_rise_beyond_three_radii_of_each_known_element():
+    fence, numbers = Fence(2), torch.tensor([1] * 100 + [8] * 99)
+    fence.enclose(numbers, torch.tensor([[5.0, 2.0], [5.0, -2.0]]).repeat(100, 1)[:199])
+    inputs = {
+        "_atomic_numbers": torch.tensor([1, 1, 1, 1, 8]),
+        "_idx_m": torch.tensor([0, 0, 1, 1, 1]),
+        "scalar_representation": torch.tensor([[5, 0], [-0.9, 0], [5, 6.06], [5, -15], [500, 0]]),
+        "energies": torch.ones(5),
+        "energy": torch.tensor([2.0, 3.0]),
+    }
+    found = fence(inputs)
+    assert (found["energies"] - 1).tolist() == pytest.approx([0, 0, 1.76e-4, 1.0125, 0], abs=1e-6)
+    assert found["energy"].tolist() == pytest.approx([2, 4.01268], abs=1e-5)
+
+
+def test_a_run_is_fenced_beyond_its_data_and_says_when_that_acts(tmp_path):
+    ase.io.write(tmp_path / "cu.xyz", cells := copper_cells(40))
+    settings = "experiment=forcefield", "data.source=cu.xyz", "graph.cutoff=4"
+    run = train(tmp_path, *settings)
+    model, bare = load_run(run), load_run(run)
+    del bare.output_modules[1]
+    fenced, unfenced = (EGenCalculator(own, dtype="float64") for own in (model, bare))
+    with warnings.catch_warnings(action="error", category=ExtrapolationWarning):
+        for cell in (cells[int(name) - 1] for name in split(run)["train"]):
+            assert fenced.get_potential_energy(cell) == unfenced.get_potential_energy(cell)
+
+    model.output_modules[1].closeness *= 1000  # so that an ordinary frame is far out
+    atoms = rattled(cells[0], 0.1)
+    atoms.calc = EGenCalculator(model, dtype="float64")
+    with pytest.warns(ExtrapolationWarning):
+        assert atoms.get_potential_energy() > unfenced.get_potential_energy(atoms) + 0.1
+    np.testing.assert_allclose(atoms.get_forces(), calculate_numerical_forces(atoms, 1e-5), atol=1e-5)
+
+    tuned = load_run(train(tmp_path, *settings, "globals.init_from=runs/run", name="tuned"))
+    assert not any(isinstance(module, Fence) for module in tuned.output_modules)
