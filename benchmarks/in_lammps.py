@@ -26,7 +26,8 @@ arguments = parser.parse_args()
 
 start, calculator = ase.io.read(arguments.frames, 0), EGenCalculator(arguments.run)
 environment = os.environ | {
-    "PYTHONPATH": os.pathsep.join([str(Path(__file__).resolve().parents[1]), sysconfig.get_path("purelib")])
+    "PATH": f"{arguments.lmp.parent}{os.pathsep}{os.environ['PATH']}",  # where its Python finds its library
+    "PYTHONPATH": os.pathsep.join([str(Path(__file__).resolve().parents[1]), sysconfig.get_path("purelib")]),
 }
 with tempfile.TemporaryDirectory() as folder:
     export(arguments.run, start, Path(folder))

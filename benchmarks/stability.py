@@ -37,7 +37,7 @@ skeleton = bonds[~hydrogen[bonds.i] & ~hydrogen[bonds.j]]
 
 # A proton may hop between atoms, so a hydrogen is measured to whichever heavy atom is nearest.
 heavy_bonds, hydrogen_bonds, temperatures = [], [], []
-for _ in trange(round(1000 * arguments.picoseconds / STEP / STEPS_PER_LOOK)):
+for _ in trange(round(1000 * arguments.picoseconds / STEP / STEPS_PER_LOOK), disable=None):
     dynamics.run(STEPS_PER_LOOK)
     distances = atoms.get_all_distances()
     heavy_bonds.append(distances[skeleton.i, skeleton.j])

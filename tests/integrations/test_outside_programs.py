@@ -31,7 +31,7 @@ def lmp(folder, ranks):
     return subprocess.run(
         command,
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": paths},
+        env=os.environ | {"PYTHONPATH": paths, "PATH": f"{Path(LMP).parent}{os.pathsep}{os.environ['PATH']}"},
         capture_output=True,
         text=True,
         timeout=300,
