@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 type Work = Callable[[], object]
 
@@ -51,6 +53,18 @@ def peak_bytes(work: Work, device: str) -> int:
         held += event.nbytes()
         peak = max(peak, held)
     return peak
+
+
+class ProductCounter(TorchDispatchMode):
+    """The operations in matrix products. PyTorch's own counter cannot follow `autograd.grad`."""
+
+    flops = 0
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        result = function(*arguments, **keywords or {})
+        if count := flop_registry.get(function.overloadpacket):
+            self.flops += count(*arguments, **keywords or {}, out_val=result)
+        return result
 
 
 def race(

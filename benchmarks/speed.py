@@ -24,9 +24,8 @@ from ase import Atoms, units
 from ase.md.verlet import VelocityVerlet
 from hydra import compose, initialize_config_module
 from hydra.utils import instantiate
-from measuring import Work, hardware, peak_bytes, race, seconds
+from measuring import ProductCounter, Work, hardware, peak_bytes, race, seconds
 from schnetpack.interfaces import AtomsConverter
-from torch.utils.flop_counter import FlopCounterMode
 
 from schnetpack_egen import EGenCalculator
 from schnetpack_egen.backends.choice import forward_function, uses_kernels
@@ -78,14 +77,14 @@ class Benchmark:
         loss = (ForceLoss(1, 1) if model.required_derivatives else PropertyLoss(data.store.targets)).to(
             self.device
         )
+        if path == "torch.compile":  # for a network whose shapes depend on the data
+            model.representation = torch.compile(model.representation, dynamic=True)
         tuned_by_tracing = path == "tuned" and not uses_kernels(model, True)
         step = (
             TracedStep(model, loss)
             if path == "traced" or tuned_by_tracing
             else plain_step(model, loss, path == "tuned")
         )
-        if path == "torch.compile":  # for a network whose shapes depend on the data
-            model.representation = torch.compile(model.representation, dynamic=True)
         update = (
             Soap(Soap.groups(model), 1e-4)
             if optimizer == "soap"
@@ -125,11 +124,11 @@ class Benchmark:
         self.floor(contenders["egennet, 4 blocks, bonds², eager"], tuned, N_BATCHES)
 
     def floor(self, work: Work, tuned: float, calls: int) -> None:
-        with FlopCounterMode(display=False) as counter:
+        with ProductCounter() as counter:
             seconds(work, calls)
         square = torch.randn(1024, 1024, device=self.device)
         rate = 2 * 1024**3 / min(seconds(lambda: square @ square, 5) for _ in range(5))
-        ideal = counter.get_total_flops() / calls / rate
+        ideal = counter.flops / calls / rate
         print(
             f"\nAt this machine's {rate / 1e9:.0f} GFLOP/s, the matrix products alone take {1e3 * ideal:.1f} ms."
         )
