@@ -4,7 +4,7 @@ import torch
 from schnetpack import properties
 from torch import Tensor
 
-from schnetpack_egen.nn.ops import sum_by
+from schnetpack_egen.nn.ops import smooth_norm, sum_by
 from schnetpack_egen.pickling import Storable
 from schnetpack_egen.schema import fields
 
@@ -35,14 +35,14 @@ class Fence(Storable):
     def enclose(self, numbers: Tensor, features: Tensor) -> None:
         for element in numbers.unique():
             if len(own := features[numbers == element]) >= FEWEST_ATOMS:
-                self.centres[element] = own.mean(0)
-                radius = (own - own.mean(0)).norm(dim=1).max().clamp(min=LEAST_SPREAD * self.n_in**0.5)
+                self.centres[element] = centre = own.mean(0)
+                radius = (own - centre).norm(dim=1).max().clamp(min=LEAST_SPREAD * self.n_in**0.5)
                 self.closeness[element] = 1 / (RADII * radius)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         numbers, owner = inputs[properties.Z], inputs[properties.idx_m]
         away = inputs["scalar_representation"] - self.centres.index_select(0, numbers)
-        distances = ((away * away).sum(1) + 1e-6).sqrt() * self.closeness.index_select(0, numbers)
+        distances = smooth_norm(away, 1e-6) * self.closeness.index_select(0, numbers)
         beyond = (distances - 1).clamp(min=0)
         rise = self.slope * beyond * beyond / (beyond + 0.5)  # flat at the fence, and straight far beyond it
         inputs[fields.fence], inputs["energies"] = rise, inputs["energies"] + rise

@@ -24,5 +24,5 @@ def softmax_by(scores: Tensor, index: Tensor, size: int) -> Tensor:
 
 
 def smooth_norm(vectors: Tensor, softening: float = NORM_SOFTENING) -> Tensor:
-    """Lengths of (atoms, 3, channels) vectors, rounded off near zero so that all derivatives exist."""
+    """Lengths along the second axis, rounded off near zero so that all derivatives exist."""
     return torch.sqrt((vectors * vectors).sum(1) + softening)
