@@ -33,6 +33,7 @@ _PUBLIC = {
     "NoEnvelope": "nn.embedding",
     "PPGN": "nn.dense",
     "PooledReadout": "nn.readout",
+    "RelativeGaussians": "nn.radial",
     "embed": "inference.prediction",
     "evaluate": "inference.evaluation",
     "fit": "training.fitting",

@@ -1,7 +1,7 @@
 """Node and edge features, shared by the representations."""
 
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from schnetpack import properties
@@ -114,6 +114,9 @@ class EdgeEmbedding(nn.Module):
 class SparseRepresentation(Storable):
     """The arguments and edge inputs that the message-passing representations have in common."""
 
+    if TYPE_CHECKING:
+        radial_basis: Any
+
     def __init__(
         self,
         n_atom_basis: int,
@@ -136,5 +139,8 @@ class SparseRepresentation(Storable):
         i, j = inputs[properties.idx_i].long(), inputs[properties.idx_j].long()
         vectors = -inputs[properties.Rij]
         lengths = torch.sqrt((vectors * vectors).sum(1))
-        kinds = edge_kinds(inputs, self.rdkit_features)
-        return EdgeInputs(i, j, vectors, lengths, self.radial_basis(lengths), self.cutoff_fn(lengths), kinds)
+        kinds, scaled = edge_kinds(inputs, self.rdkit_features), lengths
+        if hasattr(self.radial_basis, "radii"):
+            radii = self.radial_basis.radii[inputs[properties.Z]]
+            scaled = lengths / (radii[i] + radii[j])
+        return EdgeInputs(i, j, vectors, lengths, self.radial_basis(scaled), self.cutoff_fn(lengths), kinds)

@@ -1,6 +1,9 @@
-"""SchNetPack's radial bases, without what slows them down."""
+"""SchNetPack's radial bases without what slows them down, and one that knows the sizes of atoms."""
+
+import math
 
 import torch
+from ase.data import covalent_radii
 from schnetpack.nn import BesselRBF, GaussianRBF
 from torch import Tensor
 
@@ -24,8 +27,32 @@ class FlooredGaussians(Storable, GaussianRBF):
         return floored
 
     def forward(self, inputs: Tensor) -> Tensor:
-        exponent = -0.5 * ((inputs[..., None] - self.offsets) / self.widths).square()
+        return self.expand(inputs)
+
+    def expand(self, values: Tensor) -> Tensor:
+        exponent = -0.5 * ((values[..., None] - self.offsets) / self.widths).square()
         return exponent.clamp(min=-40.0).exp()  # 4e-18 leaves room for products with small gradients
+
+
+class RelativeGaussians(FlooredGaussians):
+    """Gaussians in the logarithm of an edge's length over the sum of its atoms' covalent radii.
+
+    A stretched or a double bond then looks alike for all elements, and bonds are resolved more finely than
+    longer edges. The network does the division, by `radii`.
+
+    Args:
+        cutoff, start: the ratios at which the last and the first Gaussian stand. A triple bond has 0.78.
+    """
+
+    radii: Tensor
+
+    def __init__(self, n_rbf: int, cutoff: float, start: float = 0.7, trainable: bool = False) -> None:
+        GaussianRBF.__init__(self, n_rbf, math.log(cutoff), math.log(start), trainable)
+        self.cutoff, self.start, self.trainable = cutoff, start, trainable
+        self.register_buffer("radii", torch.tensor(covalent_radii, dtype=torch.get_default_dtype()))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.expand(inputs.log())
 
 
 class PlainBessel(Storable, BesselRBF):
