@@ -50,14 +50,13 @@ TASKS = {
     "bbbp": (5, {"p_np": "class"}, ["data.source={data}/moleculenet/bbbp.csv", "data.skip_bad=true"]),
     "stereocentres": (5, {"cip": "class"}, ["data.source=stereocentres.csv", "model.chiral=true"]),
 }
-# Tracing would spend half of these budgets on compiling, so the networks without a kernel run eagerly.
-NARROW = "model.representation.n_atom_basis=32", "globals.compile=false"
+NARROW = "model.representation.n_atom_basis=32"
 MODELS = {
     "egennet_plus": (),
     "egennet": (),
     "gin": ("globals.compile=false",),
-    "painn": NARROW,
-    "schnet": NARROW,
+    "painn": (NARROW, "globals.lr=8e-3"),
+    "schnet": (NARROW,),
 }
 OTHERS = ("forest", "chemprop")  # these take the split of the default network's run
 SUBSTITUENTS = "[H] C CC C(C)C CCC C=C C#N CO C(=O)O C(=O)N CN CCl CF C1CC1 c1ccccc1 O OC N NC F Cl Br S"

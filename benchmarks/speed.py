@@ -164,6 +164,7 @@ class Benchmark:
             "experiment=property",
             "data.dataset=kraken",
             "globals.targets=[sterimol_L]",
+            "data.batch_size=32",
         ]
         contenders = {
             "eager": self.training_step(ours, "eager"),

@@ -29,10 +29,12 @@ class EGenModel(Storable, NeuralNetworkPotential):
 
     Args:
         description_json: see `description`.
-        calibration_data: see `calibration`. The other arguments are the host's.
+        calibration_data: see `calibration`.
+        peers: more networks like `representation`. All share the readout, and the model gives the mean of
+            their predictions. The other arguments are the host's.
     """
 
-    __jit_unused_properties__ = ("calibration", "card", "description", "graph_spec", "n_parts")
+    __jit_unused_properties__ = ("calibration", "card", "description", "graph_spec", "members", "n_parts")
     seen_elements: Tensor
 
     if TYPE_CHECKING:  # the host's attributes are untyped
@@ -50,6 +52,7 @@ class EGenModel(Storable, NeuralNetworkPotential):
         description_json: str,
         do_postprocessing: bool = True,
         calibration_data: dict[str, Any] | None = None,
+        peers: Sequence[nn.Module] = (),
     ) -> None:
         NeuralNetworkPotential.__init__(
             self,
@@ -61,6 +64,11 @@ class EGenModel(Storable, NeuralNetworkPotential):
         )
         self.model_outputs = sorted(self.model_outputs)
         self.description_json = json.dumps(upgrade(json.loads(description_json)))
+        self.peers = nn.ModuleList(peers)
+        self.is_probability = [
+            any(target.name == name and target.kind == "class" for target in self.card.targets)
+            for name in self.model_outputs
+        ]
         self.calibration_data = calibration_data
         self.signature = self.graph_spec.signature()
         self.takes_host_lists = self.graph_spec.is_plain_radius
@@ -87,6 +95,10 @@ class EGenModel(Storable, NeuralNetworkPotential):
     @property
     def graph_spec(self) -> GraphSpec:
         return GraphSpec(**self.description["graph"])
+
+    @property
+    def members(self) -> list[Any]:
+        return [self.representation, *self.peers]
 
     @property
     def n_parts(self) -> int:
@@ -118,7 +130,26 @@ class EGenModel(Storable, NeuralNetworkPotential):
 
     def compute(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """The forward pass without its checks, which would stall a GPU."""
-        return self.read_out(self.representation(self.prepare_inputs(self.initialize_derivatives(inputs))))
+        inputs = self.prepare_inputs(self.initialize_derivatives(inputs))
+        others: list[dict[str, Tensor]] = []
+        for peer in self.peers:
+            others.append(self.read_out(peer(inputs.copy())))
+        return self.mean_of([self.read_out(self.representation(inputs))] + others)  # noqa: RUF005
+
+    def mean_of(self, outputs: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+        """Of the members' outputs. Probabilities are averaged as logits, so that one temperature calibrates them."""
+        if len(outputs) == 1:
+            return outputs[0]
+        means: dict[str, Tensor] = {}
+        for place, name in enumerate(self.model_outputs):
+            values = torch.stack([own[name] for own in outputs])
+            if not self.is_probability[place]:
+                means[name] = values.mean(0)
+            elif values.dim() == 2:
+                means[name] = values.logit(1e-15).mean(0).sigmoid()
+            else:
+                means[name] = values.clamp(min=1e-300).log().mean(0).softmax(1)
+        return means
 
     def prepare_inputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         for module in self.input_modules:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from schnetpack_egen.backends.choice import representation_function
+from schnetpack_egen.backends.choice import states_function
 from schnetpack_egen.data.batches import Batches
 from schnetpack_egen.data.protocols import Protocol
 from schnetpack_egen.model import EGenModel
@@ -28,17 +28,17 @@ def outputs_for(
     progress: Callable[[list], Iterable] = iter,
     embeddings: Sequence[str] = (),
 ) -> Outputs:
-    """`embeddings` are the axes whose embeddings join the outputs."""
+    """`embeddings` are the axes whose embeddings, the first member's, join the outputs."""
     weight, sizes = next(model.parameters()), protocol.store["n_atoms"][protocol.leading_structures(items)]
     axes = output_axes(tasks_for(model.card.targets)) | {EMBEDDINGS[axis]: axis for axis in embeddings}
-    represent, tally = representation_function(model, compile), Tally(axes, sizes, weight.device)
+    states, tally = states_function(model, compile), Tally(axes, sizes, weight.device)
     for piece in progress(batches.split_up(protocol.evaluation(items), atoms_per_batch)):
         batch = {key: value.to(weight.device) for key, value in batches[piece].items()}
         # A model is cast to the trainer's precision only after it has been set up.
         batch |= {key: batch[key].to(weight.dtype) for key in batch if fields.FIELDS[key].dtype == "real"}
         with torch.set_grad_enabled(bool(model.required_derivatives)):
-            state = represent(model.prepare_inputs(model.initialize_derivatives(dict(batch))))
-            outputs = model.read_out(state)
+            state = next(members := states(batch))
+            outputs = model.mean_of([model.read_out(state), *map(model.read_out, members)])
         tally.add(batch, outputs | {EMBEDDINGS[axis]: _embedding(state, axis) for axis in embeddings})
     return tally.outputs(protocol.item_ids(items))
 

@@ -21,7 +21,13 @@ RUNS = {
     ],
     "forcefield": ["experiment=forcefield", "data.source=cu.xyz", "graph.cutoff=4.0"],
     # Since format 2
-    "kinds": ["experiment=property", "data.source=kinds.xyz", *EVERY_KIND, "model.chiral=true"],
+    "kinds": [
+        "experiment=property",
+        "data.source=kinds.xyz",
+        *EVERY_KIND,
+        "model.chiral=true",
+        "task.members=2",
+    ],
 }
 # Spelt out, so that a change of defaults does not look like a change of format.
 SETTINGS = [

@@ -17,7 +17,7 @@ first_atom: null
 group_by_name: true
 check_hydrogens: true
 units: null
-batch_size: 32
+batch_size: auto
 protocol: single
 max_conformers: 20
 train_conformers: 6

@@ -3,4 +3,4 @@
 matmul_precision: ${egen.cuda_or:high,null}
 
 data:
-  batch_size: ${egen.cuda_or:128,32}
+  batch_size: ${egen.cuda_or:128,auto}

@@ -3,6 +3,7 @@
 globals:
   minutes: null
   lr: 1e-4
+  egennet_basis: schnetpack.nn.GaussianRBF
 
 model:
   axes: 0
@@ -18,6 +19,7 @@ data:
 
 task:
   smoothing: 0.0
+  members: 1
   optimizer_cls: torch.optim.AdamW
   optimizer_args:
     weight_decay: 1e-4

@@ -1,6 +1,6 @@
 """The one choice of back end, for training and inference alike, from the `compile` setting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -10,7 +10,8 @@ from schnetpack_egen.backends import native
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.model import EGenModel
 
-type Forward = Callable[[dict[str, Tensor]], dict[str, Tensor]]
+type Batch = dict[str, Tensor]
+type Forward = Callable[[Batch], Batch]
 
 
 def check_setting(setting: bool | str) -> None:
@@ -39,14 +40,23 @@ def choose(model: EGenModel, setting: bool | str, tracing_pays: bool = False) ->
     return "traced" if can_trace else "eager"
 
 
-def representation_function(model: EGenModel, setting: bool | str) -> Forward:
+def representation_function(model: EGenModel, setting: bool | str, member: int = 0) -> Forward:
     on_kernels = choose(model, setting) != "eager" and uses_kernels(model, setting)
-    return partial(native.run, model.representation) if on_kernels else model.representation
+    return partial(native.run, model.members[member]) if on_kernels else model.members[member]
+
+
+def states_function(model: EGenModel, setting: bool | str) -> Callable[[Batch], Iterator[Batch]]:
+    """What each member in turn hands to the readout, for a batch that this package built."""
+    members = [representation_function(model, setting, place) for place in range(len(model.members))]
+
+    def states(batch: Batch) -> Iterator[Batch]:
+        inputs = model.prepare_inputs(model.initialize_derivatives(dict(batch)))
+        return (represent(dict(inputs)) for represent in members)
+
+    return states
 
 
 def forward_function(model: EGenModel, setting: bool | str) -> Forward:
-    """The model's outputs for a batch that this package built, on the CPU kernels if possible."""
-    represent = representation_function(model, setting)
-    return lambda batch: model.read_out(
-        represent(model.prepare_inputs(model.initialize_derivatives(dict(batch))))
-    )
+    """The model's outputs, on the CPU kernels if possible."""
+    states = states_function(model, setting)
+    return lambda batch: model.mean_of([model.read_out(state) for state in states(batch)])

@@ -100,6 +100,7 @@ class RunReport(pl.Callback):
             "parameters": parameters,
             "settings": {
                 "width": task.model.representation.n_atom_basis,
+                "members": len(task.model.members),
                 "parameters": parameters,
                 "lr": task.lr,
                 "optimizer": task.optimizer_cls.__name__,

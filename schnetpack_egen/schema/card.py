@@ -8,7 +8,7 @@ from schnetpack_egen.schema.conditions import CHARGE, MULTIPLICITY, Condition
 from schnetpack_egen.schema.targets import Target
 
 # Raise this when the card, a module's arguments or its weights change meaning, and add an upgrade below.
-FORMAT = 3
+FORMAT = 4
 
 
 @dataclass(frozen=True)
@@ -95,10 +95,11 @@ def _from_format_1(facts: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-# Format 3 added modules and arguments, and changed nothing of the card.
+# Formats 3 and 4 added modules and arguments, and changed nothing of the card.
 UPGRADES: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
     1: _from_format_1,
     2: lambda facts: facts | {"format": 3},
+    3: lambda facts: facts | {"format": 4},
 }
 
 

@@ -37,6 +37,7 @@ class AtomReadout(Storable):
 
 class PerAtom(Task):
     head_type, form, axis = AtomReadout, "per_atom", "atoms"
+    smoothing_key = "atom_smoothing"
 
     def heads(self, settings: HeadSettings) -> list[nn.Module]:
         settings.require_single_structures(self.targets[0])

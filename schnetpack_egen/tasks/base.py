@@ -54,6 +54,7 @@ class Task:
     head_type: ClassVar[type[nn.Module]]
     form: ClassVar[LabelForm] = "number"
     axis: ClassVar[str] = "samples"  # what the rows of an output stand for
+    smoothing_key: ClassVar[str] = "smoothing"  # among the loss's weights
 
     def __init__(self, targets: Sequence[Target], columns: list[int]) -> None:
         self.targets, self.columns = list(targets), columns
@@ -107,7 +108,7 @@ class Task:
         """The mean absolute error, with each target in units of its `spread`, and rounded off near zero."""
         predicted = torch.stack([outputs[name] for name in self.names], 1)
         errors, count = masked_errors(predicted, self.labels(batch))
-        return rounded_off(errors / spread, weights).sum() / count
+        return rounded_off(errors / spread, weights.get(self.smoothing_key, 0.0)).sum() / count
 
     def validation_losses(
         self, scores: Scores, spread: list[float], weights: Mapping[str, float]
@@ -161,9 +162,8 @@ def masked_errors(predicted: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return (predicted - labels.nan_to_num()).abs() * known, known.sum().clamp(min=1)
 
 
-def rounded_off(errors: Tensor, weights: Mapping[str, float]) -> Tensor:
+def rounded_off(errors: Tensor, radius: float) -> Tensor:
     """A small error pulls less than a large one, which quiets the gradient once most labels are fitted."""
-    radius = weights.get("smoothing", 0.0)
     return (errors.square() + radius**2).sqrt() - radius if radius else errors
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 from schnetpack_egen.data.settings import DataSettings, ForceKeys
 from schnetpack_egen.data.splits import SplitSettings
@@ -32,7 +32,7 @@ class Sampling:
 class Loading:
     """The sizes in atoms apply where the sizes in samples are None."""
 
-    batch_size: int | None = 16
+    batch_size: int | Literal["auto"] | None = 16
     eval_atoms: int = 1500
     min_epoch_samples: int | None = 2000
     max_epoch_samples: int = 50_000
@@ -43,7 +43,7 @@ class Loading:
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "batch_atoms"):
-            if (size := getattr(self, name)) is not None and size < 1:
+            if (size := getattr(self, name)) not in (None, "auto") and (isinstance(size, str) or size < 1):
                 raise InputError(f"data.{name} must be at least 1, got {size}")
 
 

@@ -30,6 +30,8 @@ from schnetpack_egen.training.data_groups import POSITIONAL, Loading, Sampling, 
 log = logging.getLogger(__name__)
 
 DEMO_ARCHIVE = Path(schnetpack_egen.__file__).with_name("demo") / "phosphines.zip"
+# `auto`: a large set gains more from larger batches than from more steps, until their atoms hide a step's overhead.
+SMALLEST_BATCH, STEPS_PER_PASS, BATCH_ATOMS = 32, 180, 3000
 
 
 class EGenDataModule(pl.LightningDataModule):
@@ -81,7 +83,11 @@ class EGenDataModule(pl.LightningDataModule):
 
     @cached_property
     def batch_size(self) -> int:
-        return self.loading.batch_size or self._samples_with(self.loading.batch_atoms)
+        if self.loading.batch_size != "auto":
+            return self.loading.batch_size or self._samples_with(self.loading.batch_atoms)
+        units = self.protocol.training_units(self.split["train"])
+        n_atoms = self.store["n_atoms"][self.protocol.draw(units, np.random.default_rng(0)).structures].sum()
+        return max(SMALLEST_BATCH, int(min(len(units) / STEPS_PER_PASS, len(units) * BATCH_ATOMS / n_atoms)))
 
     def _samples_with(self, n_atoms: int) -> int:
         sizes = self.store["n_atoms"][self.protocol.leading_structures(self.split["train"])]

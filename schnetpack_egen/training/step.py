@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from schnetpack_egen.backends.choice import forward_function
+from schnetpack_egen.backends.choice import states_function
 from schnetpack_egen.backends.tracing import Batch, Traced
 from schnetpack_egen.model import EGenModel
 
@@ -25,18 +25,19 @@ class _KnownGradients(torch.autograd.Function):
 
 
 def plain_step(model: EGenModel, loss: nn.Module, setting: bool | str) -> Callable[[Batch], Tensor]:
-    forward = forward_function(model, setting)
-    return lambda batch: loss(batch, forward(batch))
+    """Each member answers for its own error. Trained on their mean, they would only share the work."""
+    states = states_function(model, setting)
+    return lambda batch: torch.stack([loss(batch, model.read_out(state)) for state in states(batch)]).mean()
 
 
 class TracedStep:
     """Loss and gradients from one compiled graph, for batches with a constant number of samples."""
 
     def __init__(self, model: EGenModel, loss: nn.Module) -> None:
-        forward = forward_function(model, bool(model.required_derivatives))
+        step = plain_step(model, loss, bool(model.required_derivatives))
 
         def loss_and_gradients(batch: Batch) -> list[Tensor]:
-            value = loss(batch, forward(batch))
+            value = step(batch)
             weights = [weight for weight in model.parameters() if weight.requires_grad]
             return [value, *torch.autograd.grad(value, weights, materialize_grads=True)]
 

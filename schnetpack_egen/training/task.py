@@ -26,6 +26,7 @@ from schnetpack_egen.training.brief_errors import brief_errors
 from schnetpack_egen.training.calibration import calibrate, warn_if_vectors_vanish
 from schnetpack_egen.training.datamodule import EGenDataModule
 from schnetpack_egen.training.losses import Objective
+from schnetpack_egen.training.members import add_members, check_members, members_for
 from schnetpack_egen.training.optimizer import Soap
 from schnetpack_egen.training.step import TracedStep, plain_step
 from schnetpack_egen.training.transfer import start_from
@@ -48,7 +49,10 @@ class EGenTask(AtomisticTask):
         energy_weight, stress_weight: of a force field's loss, beside 1 for the forces.
         resumed_from: the checkpoint that the host is about to load, if any.
         smoothing: the error, in units of a target's spread, below which the absolute error is rounded off.
+        atom_smoothing: the same for targets per atom, if it is to differ.
         calibrate: end by calibrating intervals and probabilities on the validation set, or by fencing a force field.
+        members: networks that are trained side by side and averaged. `auto` is a donor's number, and otherwise as
+            many as the time allows.
     """
 
     optimizer_cls: Any
@@ -65,16 +69,19 @@ class EGenTask(AtomisticTask):
         resumed_from: str | None = None,
         smoothing: float = 0.0,
         calibrate: bool = False,
+        members: int | str = 1,
+        atom_smoothing: float | None = None,
         **host_arguments: Any,
     ) -> None:
         super().__init__(model, outputs, **host_arguments)
         check_setting(compile)
+        check_members(members, model)
         self.compile_setting, self.minutes, self.init_from = compile, minutes, init_from
         self.resumed_from, self.targets = resumed_from, model.card.names
-        self.loss = Objective(
-            model.card.targets, {"energy": energy_weight, "stress": stress_weight, "smoothing": smoothing}
-        )
-        self.calibrates = calibrate
+        weights = {"energy": energy_weight, "stress": stress_weight, "smoothing": smoothing}
+        weights["atom_smoothing"] = smoothing if atom_smoothing is None else atom_smoothing
+        self.loss = Objective(model.card.targets, weights)
+        self.calibrates, self.members = calibrate, members
         self.n_skipped = self._skipped_in_a_row = 0
         self.identity: dict[str, str] = {}
         self.scores: dict[str, Scores] = {}
@@ -104,6 +111,9 @@ class EGenTask(AtomisticTask):
         spread = torch.from_numpy(calibrate(self.model, self.data, donor and donor.card))
         self.loss = Objective(self.model.card.targets, self.loss.weights)
         self.loss.spread.copy_(torch.where(spread > 0, spread, 1.0))
+        add_members(self.model, self._count_members(donor))
+        if self.model.peers:
+            log.info("Training %d networks side by side, to average them.", len(self.model.members))
         if start and donor and not self.resumed_from:
             start_from(self.model, donor, Path(start).name, self.data)
         network = self.model.representation
@@ -114,6 +124,16 @@ class EGenTask(AtomisticTask):
             "model": digest(shapes, constants),
         }
         del self.identity["source"]  # `data` covers it
+
+    def _count_members(self, donor: EGenModel | None) -> int:
+        if isinstance(self.members, int):
+            return self.members
+        if donor or self.minutes is None:
+            return len((donor or self.model).members)
+        step = plain_step(self.model, self.loss, self.compile_setting)
+        count = members_for(self.minutes, step, self.data, self.trainer)
+        self.zero_grad()
+        return self.trainer.strategy.broadcast(count)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["identity"] = self.identity

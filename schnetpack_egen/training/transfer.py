@@ -1,5 +1,8 @@
 """Start a calibrated model from another's weights."""
 
+from itertools import cycle
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -17,11 +20,12 @@ ITEMS_TO_REALIGN = 300
 
 
 def start_from(model: EGenModel, donor: EGenModel, name: str, data: EGenDataModule) -> None:
-    """Take over the donor's representation, and each of its heads that predicts the same things."""
-    _take_representation(model, donor, name)
-    ours, theirs = ([m for m in one.output_modules if isinstance(m, Handedness)] for one in (model, donor))
-    if ours and theirs:
-        ours[0].load_state_dict(theirs[0].state_dict())
+    """Take over the donor's networks, and each of its heads that predicts the same things."""
+    for ours, theirs in zip(model.members, cycle(donor.members)):
+        _take_network(model, ours, donor, theirs, name)
+    hands = [m for one in (model, donor) for m in one.output_modules if isinstance(m, Handedness)]
+    if len(hands) == 2:
+        hands[0].load_state_dict(hands[1].state_dict())
     cores = [m for one in (model, donor) for m in one.input_modules if isinstance(m, RepulsiveCore)]
     if len(cores) == 2:
         cores[0].make_room_for(cores[1])
@@ -38,7 +42,7 @@ def _signature(task: Task, model: EGenModel) -> tuple:
     return [(t.name, t.kind, t.unit, list(t.classes)) for t in task.targets], repr(task.head(model))
 
 
-def _take_representation(model: EGenModel, donor: EGenModel, name: str) -> None:
+def _take_network(model: EGenModel, ours: Any, donor: EGenModel, theirs: Any, name: str) -> None:
     def split_state(network: nn.Module) -> list[dict[str, Tensor]]:
         state = network.state_dict()
         return [
@@ -46,7 +50,6 @@ def _take_representation(model: EGenModel, donor: EGenModel, name: str) -> None:
             for wanted in (False, True)
         ]
 
-    ours, theirs = model.representation, donor.representation
     (own, own_tables), (given, given_tables) = split_state(ours), split_state(theirs)
     shapes = [{key: value.shape for key, value in state.items()} for state in (own, given)]
     if (

@@ -14,6 +14,7 @@ from schnetpack_egen.cli.main import main
 from schnetpack_egen.reports import plots
 from schnetpack_egen.schema.targets import Target, Truth
 from schnetpack_egen.tasks import tasks_for
+from schnetpack_egen.training.task import EGenTask
 
 SETTINGS = "experiment=property", "data.source=kinds.xyz", *EVERY_KIND
 FRAMES = every_kind()
@@ -42,6 +43,16 @@ def test_each_kind_is_learned(run):
         assert scores[name]["mae"] < 0.5 * trivial[name]["mae"], name
     assert scores["polar"]["auc"] > 0.9 and scores["family"]["accuracy"] > 0.7
     assert trivial["polar"]["auc"] == 0.5
+
+
+@pytest.mark.parametrize(("settings", "radius"), [({}, 0.75), ({"atom_smoothing": 0.0}, 0.0)])
+def test_targets_per_atom_can_have_a_smoothing_of_their_own(run, settings, radius):
+    weights = EGenTask(load_run(run), smoothing=0.75, optimizer_args={"lr": 0.1}, **settings).loss.weights
+    (task,) = tasks_for([Target("q", "atom")])
+    loss = task.loss(
+        {"_atom_labels": torch.tensor([[3.0]])}, {"q": torch.ones(1)}, torch.tensor([2.0]), weights
+    )
+    assert float(loss) == pytest.approx(np.hypot(1, radius) - radius)
 
 
 def test_the_rows_of_one_molecule_stay_together(run):

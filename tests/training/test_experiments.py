@@ -1,5 +1,6 @@
 import pickle
 import zipfile
+from types import SimpleNamespace
 
 import ase.io
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from ase.build import bulk, molecule
 from schnetpack.data import ASEAtomsData
 from support import (
+    BONDS,
     SMILES,
     atoms_of,
     bde_archive,
@@ -28,6 +30,7 @@ from support import (
 
 from schnetpack_egen import EGenNet, InputError, evaluate, load_run, predict
 from schnetpack_egen.data.protocols import PROTOCOLS
+from schnetpack_egen.training.datamodule import EGenDataModule
 
 ARCHIVES = {"kraken": kraken_archive, "drugs": drugs_archive, "bde": bde_archive}
 OWN = "experiment=property", "data.source=mols.sdf", "globals.targets=[size]"
@@ -72,6 +75,7 @@ def test_the_paper_sized_configs(tmp_path, dataset):
     )
     network = load_run(run).representation
     assert (network.n_atom_basis, network.n_interactions) == (256, 6)
+    assert type(network.radial_basis).__name__ == "FlooredGaussians"
     checkpoint = torch.load(run / "checkpoints/last.ckpt", weights_only=False)
     assert (
         checkpoint["optimizer_states"][0]["param_groups"][0]["lr"],
@@ -115,7 +119,7 @@ def test_representations_graphs_and_features(tmp_path, overrides, graph):
     ("overrides", "expected"),
     [
         ([], ("EGenNetPlusMolecular", 64, 4)),
-        (["model/representation=egennet"], ("EGenNet", 32, 8)),
+        (["model/representation=egennet"], ("EGenNet", 64, 4)),
         (
             ["globals.egennet_width=48", "model.representation.n_interactions=2"],
             ("EGenNetPlusMolecular", 48, 2),
@@ -128,6 +132,19 @@ def test_the_default_network_and_the_ways_to_size_it(tmp_path, overrides, expect
         train(tmp_path, *OWN, *overrides, quick=["+trainer.max_steps=1", "logger=csv"])
     ).representation
     assert (type(network).__name__, network.n_atom_basis, network.n_interactions) == expected
+
+
+@pytest.mark.parametrize(
+    ("n_training", "n_atoms", "expected"),
+    [(900, 10, 32), (18_000, 10, 100), (18_000, 50, 60), (18_000, 500, 32)],
+)
+def test_a_large_set_of_small_molecules_gets_larger_batches(n_training, n_atoms, expected):
+    data = EGenDataModule(None, ["y"], BONDS, batch_size="auto")
+    data.store, data.split = {"n_atoms": np.full(n_training, n_atoms)}, {"train": np.arange(n_training)}
+    data.protocol = SimpleNamespace(
+        training_units=lambda items: items, draw=lambda units, _: SimpleNamespace(structures=units)
+    )
+    assert data.batch_size == expected
 
 
 def test_the_demo_learns_and_prints_its_error_beside_the_means(tmp_path, capsys):

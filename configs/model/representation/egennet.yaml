@@ -7,7 +7,7 @@ model:
     rdkit_features: ${oc.select:data.rdkit_features,false}
     message_scale: 0.3
     radial_basis:
-      _target_: schnetpack.nn.GaussianRBF
+      _target_: ${oc.select:globals.egennet_basis,schnetpack.nn.GaussianRBF}
       n_rbf: 16
       cutoff: ${globals.cutoff}
     cutoff_fn:  # applied on the radius graph only
@@ -16,6 +16,7 @@ model:
 
 globals:
   preferred_graph: ${oc.select:globals.sparse_graph,radius}
-  # For properties. On a sparse graph, depth buys more than width.
-  preferred_width: 32
-  preferred_depth: 8
+  # For properties
+  preferred_width: ${oc.select:globals.shapes_width,64}
+  preferred_depth: ${oc.select:globals.shapes_depth,4}
+  preferred_lr: 8e-3

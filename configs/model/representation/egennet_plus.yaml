@@ -20,3 +20,4 @@ globals:
   # For properties
   preferred_width: 64
   preferred_depth: 4
+  preferred_lr: 8e-3
