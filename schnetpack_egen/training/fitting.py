@@ -31,6 +31,7 @@ SHORT_NAMES = {
     },
     **{name: f"model.{name}" for name in ("chiral", "axes", "pooling")},
     **{name: name for name in ("experiment", "seed", "graph", "logger", "trainer")},
+    "members": "task.members",
     "name": "run.id",
     "representation": "model/representation",
 }
