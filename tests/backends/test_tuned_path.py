@@ -298,7 +298,7 @@ def test_the_doctor_passes_here_and_notices_a_wrong_kernel(monkeypatch, capsys):
 
 def test_sizes_follow_the_chosen_device_and_stay_with_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    for chosen, size in (([], 128), (["trainer.accelerator=cpu"], 32)):
+    for chosen, size in (([], 128), (["trainer.accelerator=cpu"], "auto")):
         with initialize_config_module("schnetpack.configs", version_base="1.2"):
             config = compose("train", ["experiment=drugs", "hydra.searchpath=[]", *chosen])
         settle_sizes(config)

@@ -40,7 +40,7 @@ def test_a_newer_format_is_refused():
 
 def test_the_model_describes_itself(property_run):
     facts = load_run(property_run).description
-    assert (facts["format"], facts["targets"], facts["elements"]) == (3, ["size", "polar"], [1, 6, 7, 8, 9])
+    assert (facts["format"], facts["targets"], facts["elements"]) == (4, ["size", "polar"], [1, 6, 7, 8, 9])
     assert (facts["graph"]["base"], facts["graph"]["power"], facts["units"]["size"]) == ("bonds", 2, "atoms")
 
 
