@@ -40,14 +40,18 @@ def choose(model: EGenModel, setting: bool | str, tracing_pays: bool = False) ->
     return "traced" if can_trace else "eager"
 
 
-def representation_function(model: EGenModel, setting: bool | str, member: int = 0) -> Forward:
+def _member_functions(model: EGenModel, setting: bool | str) -> list[Forward]:
     on_kernels = choose(model, setting) != "eager" and uses_kernels(model, setting)
-    return partial(native.run, model.members[member]) if on_kernels else model.members[member]
+    return [partial(native.run, member) if on_kernels else member for member in model.members]
+
+
+def representation_function(model: EGenModel, setting: bool | str) -> Forward:
+    return _member_functions(model, setting)[0]
 
 
 def states_function(model: EGenModel, setting: bool | str) -> Callable[[Batch], Iterator[Batch]]:
     """What each member in turn hands to the readout, for a batch that this package built."""
-    members = [representation_function(model, setting, place) for place in range(len(model.members))]
+    members = _member_functions(model, setting)
 
     def states(batch: Batch) -> Iterator[Batch]:
         inputs = model.prepare_inputs(model.initialize_derivatives(dict(batch)))
