@@ -42,9 +42,13 @@ class Loading:
     min_epoch_atoms: int = 60_000
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "batch_atoms"):
-            if (size := getattr(self, name)) not in (None, "auto") and (isinstance(size, str) or size < 1):
-                raise InputError(f"data.{name} must be at least 1, got {size}")
+        for name, value in vars(self).items():
+            if value is None or (name, value) == ("batch_size", "auto"):
+                continue
+            if isinstance(value, str):
+                raise InputError(f"data.{name} must be a number, got {value!r}")
+            if name in ("batch_size", "batch_atoms") and value < 1:
+                raise InputError(f"data.{name} must be at least 1, got {value}")
 
 
 def take(settings: dict[str, Any], names: Any) -> dict[str, Any]:

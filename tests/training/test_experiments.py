@@ -147,6 +147,20 @@ def test_a_large_set_of_small_molecules_gets_larger_batches(n_training, n_atoms,
     assert data.batch_size == expected
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("batch_size", "many", "a number"),
+        ("batch_size", 0, "at least 1"),
+        ("batch_atoms", "auto", "a number"),
+        ("eval_atoms", "auto", "a number"),
+    ],
+)
+def test_a_bad_size_is_refused_by_name(key, value, message):
+    with pytest.raises(InputError, match=f"data.{key} must be {message}"):
+        EGenDataModule(None, ["y"], BONDS, **{key: value})
+
+
 def test_the_demo_learns_and_prints_its_error_beside_the_means(tmp_path, capsys):
     run = train(
         tmp_path, "experiment=demo", quick=["+trainer.max_steps=250", "globals.minutes=9", "logger=csv"]
