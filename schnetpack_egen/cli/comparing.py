@@ -31,7 +31,7 @@ def add_commands(commands: Any) -> None:
     compare.add_argument(
         "--models",
         nargs="+",
-        default=["egennet", "schnet", "painn"],
+        default=["egennet_plus", "egennet", "schnet", "painn"],
         metavar="MODEL",
         help="representations, each with any settings of its own in quotes: 'painn graph=bonds globals.lr=1e-3'",
     )
