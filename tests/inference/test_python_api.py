@@ -249,15 +249,14 @@ def test_the_example_notebook(tmp_path, monkeypatch):
         randoms = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
         return randoms, list(logging.root.handlers), logging.root.level, tmp_path.cwd()
 
-    before, names = state(), {}
+    before, names, by_steps = state(), {}, 'minutes=4, members=2, **{"+trainer.max_steps": 60}'
     for cell in json.loads((ROOT / "examples/notebook.ipynb").read_text())["cells"]:
         if cell["cell_type"] == "code":
-            exec(
-                "".join(cell["source"]).replace("minutes=1", 'minutes=4, **{"+trainer.max_steps": 60}'), names
-            )
+            exec("".join(cell["source"]).replace("minutes=1", by_steps), names)
     table, new = names["predictions"], names["new"]
     assert (table["log P"] - new["log P"]).abs().mean() < 0.6 * new["log P"].std()
     assert (table["log P_low"] < table["log P"]).all() and metrics(names["run"])["steps"] == 60
+    assert len(load_run(names["run"]).members) == 2
     with pytest.raises(InputError, match=r"^/.*csv: no label is called 'log, p'.*Did you mean 'log P'"):
         fit(new, targets=["log, p"], folder="odd (1), it's", progress=False)
     assert state() == before
