@@ -18,6 +18,8 @@ from schnetpack_egen.schema import fields
 from schnetpack_egen.schema.calibration import Calibration
 from schnetpack_egen.schema.card import ModelCard, upgrade
 
+type Batch = dict[str, Tensor]
+
 
 @lru_cache(64)
 def _card(description_json: str) -> ModelCard:

@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from schnetpack_egen.backends import native
 from schnetpack_egen.errors import InputError
-from schnetpack_egen.model import EGenModel
+from schnetpack_egen.model import Batch, EGenModel
 
-type Batch = dict[str, Tensor]
 type Forward = Callable[[Batch], Batch]
 
 

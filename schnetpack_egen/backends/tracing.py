@@ -22,6 +22,7 @@ from schnetpack_egen.backends.cuda_graphs import Replayer, is_replayable
 from schnetpack_egen.backends.library import kernels
 from schnetpack_egen.backends.padding import padded_batch
 from schnetpack_egen.cache_folder import code_cache
+from schnetpack_egen.model import Batch
 from schnetpack_egen.nn.ops import sum_by
 from schnetpack_egen.schema import fields
 
@@ -30,8 +31,6 @@ log = logging.getLogger(__name__)
 MAX_PROGRAMS = 3  # one serves all sizes, unless they pass a limit that the compiler assumed
 TOLERANCE = 5e-5  # between compiled and eager results, relative to the largest entry of each
 FORCE_NOISE = 1e-4  # eV/Å; in a perfect crystal the forces are nothing but rounding
-
-type Batch = dict[str, Tensor]
 
 
 def _axis(key: str) -> str:

@@ -12,12 +12,13 @@ from schnetpack.representation import PaiNN, SchNet
 from torch import Tensor
 
 from schnetpack_egen.backends.choice import check_setting, choose, representation_function, uses_kernels
-from schnetpack_egen.backends.tracing import FORCE_NOISE, Batch, Traced
+from schnetpack_egen.backends.tracing import FORCE_NOISE, Traced
 from schnetpack_egen.data.conditions import StateReader
 from schnetpack_egen.data.records import Record
 from schnetpack_egen.data.screening import CLOSEST_APPROACH, check_elements
 from schnetpack_egen.errors import InputError
 from schnetpack_egen.loading import Run, load_run
+from schnetpack_egen.model import Batch
 from schnetpack_egen.nn.baseline import AddBaseline
 from schnetpack_egen.nn.derivatives import Derivatives
 from schnetpack_egen.nn.egennet import EGenNet

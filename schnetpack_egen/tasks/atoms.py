@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from schnetpack_egen.model import EGenModel
+from schnetpack_egen.model import Batch, EGenModel
 from schnetpack_egen.nn.readout import MIN_POOLED, mlp
 from schnetpack_egen.pickling import Storable
 from schnetpack_egen.schema import fields
 from schnetpack_egen.schema.targets import Truth
 from schnetpack_egen.scoring import Outputs
-from schnetpack_egen.tasks.base import Batch, HeadSettings, Task, root_mean_square
+from schnetpack_egen.tasks.base import HeadSettings, Task, root_mean_square
 
 
 class AtomReadout(Storable):

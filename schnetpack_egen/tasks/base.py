@@ -9,12 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from schnetpack_egen.errors import InputError
-from schnetpack_egen.model import EGenModel
+from schnetpack_egen.model import Batch, EGenModel
 from schnetpack_egen.schema import fields
 from schnetpack_egen.schema.targets import LabelForm, Target, Truth
 from schnetpack_egen.scoring import Outputs, Scores, errors_of
-
-type Batch = dict[str, Tensor]
 
 
 @dataclass(frozen=True)

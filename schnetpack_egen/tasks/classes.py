@@ -10,12 +10,12 @@ from scipy.stats import rankdata
 from torch import Tensor, nn
 
 from schnetpack_egen.errors import InputError
-from schnetpack_egen.model import EGenModel
+from schnetpack_egen.model import Batch, EGenModel
 from schnetpack_egen.nn.readout import PooledReadout
 from schnetpack_egen.pickling import Storable
 from schnetpack_egen.schema.targets import Target, Truth
 from schnetpack_egen.scoring import Outputs, Scores
-from schnetpack_egen.tasks.base import Batch, HeadSettings, Task
+from schnetpack_egen.tasks.base import HeadSettings, Task
 
 SMALLEST_PROBABILITY = 1e-15
 

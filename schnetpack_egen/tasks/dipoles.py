@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from schnetpack_egen.errors import InputError
-from schnetpack_egen.model import EGenModel
+from schnetpack_egen.model import Batch, EGenModel
 from schnetpack_egen.nn.ops import sum_by
 from schnetpack_egen.nn.readout import MIN_POOLED, mlp
 from schnetpack_egen.pickling import Storable
 from schnetpack_egen.schema import fields
 from schnetpack_egen.schema.targets import Target, Truth, component_names
 from schnetpack_egen.scoring import Outputs, Scores, errors_of
-from schnetpack_egen.tasks.base import Batch, HeadSettings, Task, masked_errors, root_mean_square
+from schnetpack_egen.tasks.base import HeadSettings, Task, masked_errors, root_mean_square
 
 
 class DipoleReadout(Storable):

@@ -8,14 +8,14 @@ from schnetpack.atomistic import Strain
 from torch import Tensor, nn
 
 from schnetpack_egen.data.database import FORCE_UNITS
-from schnetpack_egen.model import EGenModel
+from schnetpack_egen.model import Batch, EGenModel
 from schnetpack_egen.nn.baseline import AddBaseline
 from schnetpack_egen.nn.derivatives import Derivatives
 from schnetpack_egen.nn.readout import EnergyReadout
 from schnetpack_egen.schema import fields
 from schnetpack_egen.schema.targets import Truth
 from schnetpack_egen.scoring import Outputs, Scores, errors_of
-from schnetpack_egen.tasks.base import Batch, HeadSettings, masked_errors, root_mean_square
+from schnetpack_egen.tasks.base import HeadSettings, masked_errors, root_mean_square
 from schnetpack_egen.tasks.regression import Regression
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from schnetpack_egen.backends.choice import states_function
-from schnetpack_egen.backends.tracing import Batch, Traced
-from schnetpack_egen.model import EGenModel
+from schnetpack_egen.backends.tracing import Traced
+from schnetpack_egen.model import Batch, EGenModel
 
 
 class _KnownGradients(torch.autograd.Function):
