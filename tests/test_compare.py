@@ -1,4 +1,5 @@
 import html
+import json
 import os
 import re
 from types import SimpleNamespace
@@ -75,14 +76,19 @@ def test_gathering_averages_seeds_and_refuses_unlike_runs(folder, capsys):
         return str(train(folder, *OWN, *settings, name=name))
 
     ours = [run(f"a{seed}", f"data.split_seed={seed}") for seed in (0, 1)]
-    rivals = [run(f"b{seed}", f"data.split_seed={seed}", "data.rdkit_features=true") for seed in (0, 1)]
+    changed = "data.rdkit_features=true", "task.members=2"
+    rivals = [run(f"b{seed}", f"data.split_seed={seed}", *changed) for seed in (0, 1)]
+    before_members = metrics(folder / ours[0])
+    del before_members["settings"]["members"]
+    write(folder / ours[0] / "metrics.json", json.dumps(before_members))
     assert main(["compare", "--runs", *ours, *rivals]) == 0
     table, page = (
         pd.read_csv("comparison/comparison.csv"),
         (folder / "comparison/comparison.html").read_text(),
     )
     errors = [metrics(folder / path)["test"]["y"]["mae"] for path in ours]
-    row = table[table.model.str.endswith("rdkit_features False")].iloc[0]
+    row = table[table.model.str.contains("rdkit_features False")].iloc[0]
+    assert row.members == 1 and sorted(table.members[:2]) == [1, 2]
     assert (row.y_mae, row.y_mae_std) == pytest.approx((np.mean(errors), np.std(errors, ddof=1)))
     assert table.y_mae[:2].is_monotonic_increasing and list(table.model[2:]) == [
         "random forest",

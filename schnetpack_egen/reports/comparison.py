@@ -44,6 +44,11 @@ class FinishedRun:
             raise InputError(f"{folder}: this run had no test set")
         return run
 
+    @property
+    def n_members(self) -> int:
+        """Runs from before format 4 have one, and do not say so."""
+        return self.metrics.get("settings", {}).get("members", 1)
+
     def test(self) -> dict[str, Any]:
         return json.loads((self.folder / "test.json").read_text())
 
@@ -130,10 +135,8 @@ class Comparison:
             row = {"model": name, "runs": len(runs)} | self._errors([run.metrics["test"] for run in runs])
             for column in ("parameters", "edges_per_atom", "samples_per_second", "training_seconds"):
                 row[column] = float(np.mean([run.metrics[column] for run in runs]))
-            rows.append(
-                row
-                | {"graph": str(GraphSpec(**runs[0].metrics["graph"])), "device": runs[0].metrics["device"]}
-            )
+            row |= {"graph": str(GraphSpec(**runs[0].metrics["graph"])), "device": runs[0].metrics["device"]}
+            rows.append(row | {"members": float(np.mean([run.n_members for run in runs]))})
         ranks = self.badness(pd.DataFrame(rows)).rank().mean(axis=1)
         rows = [rows[place] for place in ranks.sort_values(kind="stable").index]
         runs = next(iter(self.groups.values()))
@@ -168,11 +171,12 @@ class Comparison:
         notes = {t: self.units.get(t) if m == "mae" else METRICS[m] for t, m in self.headlines.items()}
         titles = [f"{target} ({note})" if note else target for target, note in notes.items()]
         corner = "test MAE" if "mae" in self.headlines.values() else "test score"
-        lines = [[corner, *titles, "parameters", "edges/atom", "samples/s", "minutes"]]
+        lines = [[corner, *titles, "members", "parameters", "edges/atom", "samples/s", "minutes"]]
         for row in self.table().to_dict("records"):
             errors = [_with_spread(row[f"{t}_{m}"], row[f"{t}_{m}_std"]) for t, m in self.headlines.items()]
             row["minutes"] = (row["training_seconds"] or np.nan) / 60
             layouts = {
+                "members": ".3g",
                 "parameters": ",.0f",
                 "edges_per_atom": ".1f",
                 "samples_per_second": ",.0f",
