@@ -19,6 +19,7 @@ _PUBLIC = {
     "EGenModel": "model",
     "EGenNet": "nn.egennet",
     "EGenNetPlus": "nn.egennet_plus",
+    "EGenNetPlusBounded": "nn.egennet_molecular",
     "EGenNetPlusMolecular": "nn.egennet_molecular",
     "EGenNetPlusPotential": "nn.egennet_potential",
     "EdgePotential": "inference.edges",

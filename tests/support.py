@@ -24,7 +24,7 @@ from schnetpack.interfaces import AtomsConverter
 from schnetpack.nn import CosineCutoff, GaussianRBF
 from schnetpack.representation import PaiNN, SchNet
 
-from schnetpack_egen import GIN, IGN, PPGN, EGenNet, EGenNetPlus, EGenNetPlusMolecular, EGenNetPlusPotential
+from schnetpack_egen import GIN, IGN, PPGN, EGenNet, EGenNetPlus, EGenNetPlusBounded, EGenNetPlusPotential
 from schnetpack_egen.assembly import force_field, property_model
 from schnetpack_egen.data.intake import Intake
 from schnetpack_egen.data.readers.smiles import embed
@@ -43,7 +43,7 @@ NETWORKS = {
     "ign": IGN,
     "ppgn": PPGN,
 }
-FOR_PROPERTIES = NETWORKS | {"molecular": EGenNetPlusMolecular, "gin": GIN}
+FOR_PROPERTIES = NETWORKS | {"molecular": EGenNetPlusBounded, "gin": GIN}
 RADIUS, BONDS = {"base": "radius", "cutoff": 4.0}, {"base": "bonds", "power": 2}
 SMILES = ["C" * n + end for n in range(1, 9) for end in ("", "O", "N", "F", "C=O")]
 QUICK = [

@@ -123,8 +123,8 @@ def test_runs_that_differ_in_any_setting_are_not_taken_for_seeds(folder):
         for seed, decay in enumerate((0.1, 0.1, 0.2))
     ]
     assert group_by_settings(runs) == {
-        "EGenNetPlusMolecular, task.optimizer_args.weight_decay 0.1": runs[:2],
-        "EGenNetPlusMolecular, task.optimizer_args.weight_decay 0.2": runs[2:],
+        "EGenNetPlusBounded, task.optimizer_args.weight_decay 0.1": runs[:2],
+        "EGenNetPlusBounded, task.optimizer_args.weight_decay 0.2": runs[2:],
     }
 
 

@@ -58,6 +58,22 @@ def test_a_stored_run_is_a_donor_without_its_network_being_named(stored, name):
         np.testing.assert_allclose(found[column] - shift, expected[column], rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("version", [4])
+def test_a_run_keeps_its_form_of_egennet_plus_when_that_is_named(stored):
+    options = "experiment=property", "model/representation=egennet_plus", "trainer.max_epochs=2"
+    run = train(stored, *options, name="property", quick=[])
+    assert metrics(run)["representation"] == "EGenNetPlusMolecular" and metrics(run)["steps"] == 8
+
+
+@pytest.mark.parametrize("version", [4])
+def test_an_unbounded_run_moves_over_to_the_bounded_form(stored):
+    options = "globals.init_from=runs/property", "globals.plus_network=schnetpack_egen.EGenNetPlusBounded"
+    run = train(stored, *RUNS["property"], *SETTINGS, *options, "globals.lr=0", name="moved", quick=[])
+    assert metrics(run)["representation"] == "EGenNetPlusBounded"
+    found, expected = (predict(one, stored / "mols.sdf")["size"] for one in (run, stored / "runs/property"))
+    np.testing.assert_allclose(found, expected, atol=0.1 * expected.std())
+
+
 @pytest.mark.parametrize("version", [1])
 def test_a_model_that_never_read_charges_warns_once(stored, caplog):
     run = stored / "runs/property"

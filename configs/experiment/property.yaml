@@ -22,7 +22,7 @@ globals:
   egennet_depth: ${oc.select:globals.preferred_depth,null}
   egennet_basis: schnetpack_egen.RelativeGaussians
   # egennet_plus in its form for molecules
-  plus_network: schnetpack_egen.EGenNetPlusMolecular
+  plus_network: schnetpack_egen.EGenNetPlusBounded
   plus_basis: schnetpack_egen.RelativeGaussians
   plus_n_rbf: 24
 

@@ -12,13 +12,17 @@ from schnetpack_egen.backends.library import C_TYPES, check_indices, empty, kern
 from schnetpack_egen.backends.native_convolution import NativeConvolution
 from schnetpack_egen.backends.native_messages import NativeMessages
 from schnetpack_egen.nn.egennet import EGenNet
-from schnetpack_egen.nn.egennet_molecular import EGenNetPlusMolecular
+from schnetpack_egen.nn.egennet_molecular import EGenNetPlusBounded, EGenNetPlusMolecular
 from schnetpack_egen.nn.egennet_potential import EGenNetPlusPotential
 from schnetpack_egen.nn.embedding import N_EDGE_KINDS, EdgeInputs
 from schnetpack_egen.nn.ops import NORM_SOFTENING, smooth_norm
 from schnetpack_egen.schema.fields import N_ELEMENTS
 
-FUSED = {EGenNetPlusMolecular: NativeMessages, EGenNetPlusPotential: NativeConvolution}
+FUSED = {
+    EGenNetPlusBounded: NativeMessages,
+    EGenNetPlusMolecular: NativeMessages,
+    EGenNetPlusPotential: NativeConvolution,
+}
 
 
 class _Block(ctypes.Structure):

@@ -12,6 +12,8 @@ from schnetpack_egen.nn.egennet_plus import steady_linear
 from schnetpack_egen.nn.embedding import EdgeEmbedding, NodeEmbedding, SparseRepresentation
 from schnetpack_egen.nn.ops import smooth_norm, sum_by
 
+VECTOR_LIMIT = 4.0  # of an atom's root mean square over channels and directions; ordinary atoms reach 1 or 2
+
 
 class Links(NamedTuple):
     """Some of the edges. Receivers and senders are numbered within their own sets of atoms."""
@@ -77,7 +79,7 @@ class MolecularBlock(nn.Module):
 
 
 class EGenNetPlusMolecular(SparseRepresentation):
-    """The default network for properties.
+    """The network for properties. Its vectors can grow without limit, so prefer `EGenNetPlusBounded`.
 
     The blocks run on the heavy atoms alone, which halves their cost in an organic molecule. Those first hear
     from all their neighbours, so they know where the hydrogens are, and the hydrogens hear from theirs last.
@@ -146,6 +148,7 @@ class EGenNetPlusMolecular(SparseRepresentation):
                 among_heavy, block.filters.weight.T, block.sent(block.before_sending(scalars)), vectors
             )
             scalars, vectors = block.exchange(scalars + heard[0], vectors + heard[1], owner, sizes)
+            vectors = self.restrain(vectors)
 
         scalars = embedded.index_copy(0, heavy, self.norm(scalars).to(embedded.dtype))
         vectors = vectors.new_zeros(len(numbers), *vectors.shape[1:]).index_copy(0, heavy, vectors)
@@ -155,3 +158,17 @@ class EGenNetPlusMolecular(SparseRepresentation):
         inputs["scalar_representation"] = scalars.index_add(0, light, heard[0].to(scalars.dtype))
         inputs["vector_representation"] = vectors.index_copy(0, light, heard[1])
         return inputs
+
+    def restrain(self, vectors: Tensor) -> Tensor:
+        return vectors
+
+
+class EGenNetPlusBounded(EGenNetPlusMolecular):
+    """The default network for properties.
+
+    A block gates the vectors by their own lengths, and so squares their size. In a cage, where an atom has many
+    neighbours, that can overflow within four blocks. Here they are normalised after each.
+    """
+
+    def restrain(self, vectors: Tensor) -> Tensor:
+        return vectors * torch.rsqrt(1 + vectors.square().mean([1, 2], keepdim=True) / VECTOR_LIMIT**2)

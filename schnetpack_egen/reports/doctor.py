@@ -20,7 +20,7 @@ from schnetpack_egen.backends.tracing import FORCE_NOISE, check_agreement
 from schnetpack_egen.integrations.ase import EGenCalculator
 from schnetpack_egen.model import EGenModel
 from schnetpack_egen.nn.egennet import EGenNet
-from schnetpack_egen.nn.egennet_molecular import EGenNetPlusMolecular
+from schnetpack_egen.nn.egennet_molecular import EGenNetPlusBounded
 from schnetpack_egen.nn.egennet_potential import EGenNetPlusPotential
 from schnetpack_egen.schema import fields
 from schnetpack_egen.training.losses import Objective
@@ -106,7 +106,7 @@ def examine(device: str, trace: bool) -> Iterator[tuple[str, Finding | Exception
     checks = {
         "egennet_plus, a property step": (
             _training,
-            property_model(EGenNetPlusMolecular(), bonds, "y", pooling="attention"),
+            property_model(EGenNetPlusBounded(), bonds, "y", pooling="attention"),
         ),
         "egennet, a property step": (_training, property_model(EGenNet(32, 4), bonds, "y")),
         "egennet_plus, a force step": (_training, potential),

@@ -17,6 +17,7 @@ from schnetpack_egen.atomic import whole_file, write_text
 from schnetpack_egen.reports.plots import learning_curves, parity_plots
 from schnetpack_egen.reports.text import score_table, score_tables
 from schnetpack_egen.schema.targets import Truth
+from schnetpack_egen.scoring import Scores
 from schnetpack_egen.tasks import all_scores, scores_by_group
 from schnetpack_egen.training.budget import clock_of
 
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 PACKAGES = ("schnetpack-egen", "schnetpack", "torch", "pytorch-lightning", "ase", "rdkit", "numpy")
 N_WORST, MAX_DRAWN_ATOMS = 6, 300
+DIVERGED = 10  # times the error of predicting the mean
 
 
 class RunReport(pl.Callback):
@@ -134,8 +136,20 @@ class RunReport(pl.Callback):
                 parity_plots(test, description["units"]).savefig(partial, dpi=130)
             columns = {"test": metrics["test"], "predicting the mean:": metrics["test_of_training_mean"]}
             print(f"\n{score_table(columns, description['units'])}\n")
+        _warn_if_diverged(metrics["val"], metrics["test_of_training_mean"])
         write_text("metrics.json", json.dumps(metrics, indent=1))  # last, since it marks the run as finished
         print(f"Run saved in {Path.cwd()}")
+
+
+def _warn_if_diverged(validation: Scores, of_mean: Scores) -> None:
+    """A network can blow up on a few molecules, and the test set need not hold one of them."""
+    for name, scores in validation.items():
+        error, plain_error = scores.get("mae", 0), of_mean.get(name, {}).get("mae", 0)
+        if error > DIVERGED * plain_error > 0:
+            log.warning(
+                f"The validation MAE of {name} is {error:.3g}, far above the {plain_error:.3g} of predicting the "
+                "mean. Whatever the test error, do not use this model: check the labels, or lower globals.lr."
+            )
 
 
 def _test_cases(task: Any, truth: Truth) -> dict[str, Any]:

@@ -140,7 +140,7 @@ def _chooses_otherwise(config: DictConfig, stored: dict[str, Any], groups: list[
     keys = [CHOICES[group] for group in groups if group in named]
     # `egennet_plus` means whichever of its forms the run has.
     ours, theirs = (
-        [re.sub("(Molecular|Potential)$", "", str(OmegaConf.select(tree, key))) for key in keys]
+        [re.sub("(Bounded|Molecular|Potential)$", "", str(OmegaConf.select(tree, key))) for key in keys]
         for tree in (config, DictConfig(stored))
     )
     return ours != theirs

@@ -5,15 +5,16 @@ import pytest
 import torch
 from ase import Atoms
 from ase.build import molecule
+from ase.cluster import Icosahedron
 from support import BONDS, RADIUS, atoms_of, batch_for, network, untrained_property_model
 from torch.nn.functional import silu
 from torch.testing import assert_close
 
-from schnetpack_egen import InputError
-from schnetpack_egen.assembly import force_field
+from schnetpack_egen import EGenNetPlusBounded, EGenNetPlusMolecular, InputError
+from schnetpack_egen.assembly import force_field, property_model
 
 
-def naive_features(net, atoms, batch):
+def naive_features(net, atoms, batch, limit):
     """The equations of docs/networks.md, one atom and one edge at a time."""
     numbers, positions, width = atoms.numbers, torch.tensor(atoms.positions), net.n_atom_basis
     edges = list(zip(*(batch[key].tolist() for key in ("_idx_i", "_idx_j", "_hops")), strict=True))
@@ -45,6 +46,7 @@ def naive_features(net, atoms, batch):
             local = torch.cat([block.before_update(s[i]), (mixed.square().sum(0) + 0.01).sqrt()])
             shift, gate = block.update(silu(block.own(local) + block.whole(mean))).split(width)
             s[i], v[i] = s[i] + shift, v[i] + gate * mixed
+            v[i] = v[i] / (1 + v[i].square().sum() / (3 * width * limit**2)).sqrt()
     s = [net.norm(s[i]) if i in heavy else own[i] for i in everyone]
     v = [v.get(i, torch.zeros(3, width).double()) for i in everyone]
     last = [hear(i, everyone, net.last_filters, [row.repeat(3) for row in s], v) for i in everyone]
@@ -52,11 +54,28 @@ def naive_features(net, atoms, batch):
     return torch.stack(scalars), torch.stack([v[i] if i in heavy else last[i][1] for i in everyone])
 
 
-def test_against_the_equations():
-    model, atoms = untrained_property_model("molecular"), atoms_of("NCC=O")[[3, 0, 5, 1, 8, 2, 4, 6, 7]]
+def model_of(kind, **settings):
+    torch.manual_seed(0)
+    return property_model(kind(16, **settings), BONDS, ["size"]).double()
+
+
+@pytest.mark.parametrize(("kind", "limit"), [(EGenNetPlusBounded, 4), (EGenNetPlusMolecular, np.inf)])
+def test_against_the_equations(kind, limit):
+    model, atoms = model_of(kind, n_interactions=2), atoms_of("NCC=O")[[3, 0, 5, 1, 8, 2, 4, 6, 7]]
     batch = model.representation(model.prepare_inputs(batch_for(model, atoms)))
     found = batch["scalar_representation"], batch["vector_representation"]
-    assert_close(found, naive_features(model.representation, atoms, batch))
+    assert_close(found, naive_features(model.representation, atoms, batch, limit))
+
+
+def test_the_vectors_of_a_cage_stay_bounded():
+    cage = Icosahedron("B", 2, latticeconstant=2.45)[1:]
+
+    def largest(kind):
+        model = model_of(kind, message_scale=1.0)  # for the filters of a trained network
+        batch = model.representation(model.prepare_inputs(batch_for(model, cage)))
+        return batch["vector_representation"].square().mean([1, 2]).sqrt().max()
+
+    assert largest(EGenNetPlusBounded) < 4 and largest(EGenNetPlusMolecular) > 1e6
 
 
 def test_a_hydrogens_place_matters_also_without_a_heavy_atom():

@@ -118,11 +118,11 @@ def test_representations_graphs_and_features(tmp_path, overrides, graph):
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
-        ([], ("EGenNetPlusMolecular", 64, 4)),
+        ([], ("EGenNetPlusBounded", 64, 4)),
         (["model/representation=egennet"], ("EGenNet", 64, 4)),
         (
             ["globals.egennet_width=48", "model.representation.n_interactions=2"],
-            ("EGenNetPlusMolecular", 48, 2),
+            ("EGenNetPlusBounded", 48, 2),
         ),
     ],
 )

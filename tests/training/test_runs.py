@@ -129,6 +129,21 @@ def test_a_batch_that_is_not_finite_is_skipped_at_its_step(folder, monkeypatch):
         train(folder, *OWN, "trainer.max_epochs=10")
 
 
+def test_a_run_warns_of_a_blow_up_that_its_test_error_hides(folder, monkeypatch, property_run):
+    step = EGenTask.validation_step
+
+    def on_a_blown_up_network(task, batch, place):
+        scale = task.model.output_modules[0].scale
+        scale *= 2**20
+        step(task, batch, place)
+        scale /= 2**20
+
+    monkeypatch.setattr(EGenTask, "validation_step", on_a_blown_up_network)
+    run = train(folder, *OWN)
+    assert metrics(run)["test"]["size"]["mae"] < 100
+    assert "The validation MAE of size is" in log_of(run) and "do not use" not in log_of(property_run)
+
+
 def test_a_prediction_that_is_no_number_is_an_error(folder, property_run):
     model = load_run(property_run)
     model.representation.embedding.elements.data[7] = torch.nan
