@@ -5,14 +5,16 @@ import re
 from types import SimpleNamespace
 from unittest import mock
 
+import ase.io
 import numpy as np
 import pandas as pd
 import pytest
-from support import QUICK, SMILES, kraken_archive, metrics, sdf_record, split, train, write
+from support import QUICK, SMILES, atoms_of, kraken_archive, metrics, sdf_record, split, train, write
 
 from schnetpack_egen import predict
 from schnetpack_egen.cli.main import main
 from schnetpack_egen.reports.comparison import FinishedRun, group_by_settings
+from schnetpack_egen.reports.forest import forest_result
 
 OWN = "experiment=property", "data.source=mols.sdf", "globals.targets=[y]"
 
@@ -167,3 +169,19 @@ def test_folds_predict_every_molecule_once_and_serve_as_a_committee(folder, in_p
         np.testing.assert_allclose(own.y, predict(run, "mols.sdf").set_index("id").y[own.id], rtol=1e-5)
     together = predict(runs, "mols.sdf", interval=0.5)
     assert (together.y_low < together.y_high).all() and (together.y_std > 0).all()
+
+
+@pytest.mark.parametrize("key", ["charge", "multiplicity"])
+def test_the_forest_is_given_what_the_network_is_given(folder, key):
+    frames = [
+        atoms_of(smiles, name=f"{smiles}{step}", y=5.0 * step, **{key: step + (key == "multiplicity")})
+        for smiles in SMILES
+        for step in (0, 2)
+    ]
+    ase.io.write(folder / "mols.xyz", frames)
+    options = "experiment=property", "data.source=mols.xyz", "globals.targets=[y]"
+    given, withheld = (
+        forest_result(train(folder, *options, f"data.{key}_key={value}", name=f"with_{value}"))["test"]["y"]
+        for value in (key, "null")
+    )
+    assert given["mae"] < 3.5 and withheld["mae"] > 4.5

@@ -49,8 +49,11 @@ def smiles_of(data: Any) -> list[str | None]:
 
 
 def _features(data: Any, items: np.ndarray, smiles: list[str | None]) -> np.ndarray:
-    """Of each part's most populated conformer, with its charge, multiplicity and inputs."""
-    store = data.store
+    """Of each part's most populated conformer, with the conditions that the run was given."""
+    store, settings = data.store, data.settings
+    # The store holds a file's charges and multiplicities even where the run ignores them.
+    keys = {"charge": settings.charge_key, "multiplicity": settings.multiplicity_key, "inputs": True}
+    given = [name for name, key in keys.items() if key and name in store.columns]
     structures = data.protocol.leading_structures(items)
     if store.n_parts > 1 and data.protocol.splits_molecules:
         structures = store.ranked[
@@ -59,12 +62,10 @@ def _features(data: Any, items: np.ndarray, smiles: list[str | None]) -> np.ndar
 
     def job(structure: int) -> tuple:
         atoms = slice(*store.atom_starts[structure : structure + 2])
-        charge = int(store["charge"][structure]) if "charge" in store.columns else 0
+        charge = int(store["charge"][structure]) if "charge" in given else 0
         return smiles[structure], store["numbers"][atoms], store["positions"][atoms], charge
 
-    conditions = [
-        store[name][structures] for name in ("charge", "multiplicity", "inputs") if name in store.columns
-    ]
+    conditions = [store[name][structures] for name in given]
     rows = np.column_stack([list(on_all_cores(_describe, map(job, structures))), *conditions])
     return np.nan_to_num(rows).clip(-1e30, 1e30).reshape(len(items), -1)
 
